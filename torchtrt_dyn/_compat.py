@@ -1,0 +1,132 @@
+"""Every private name taken from PyTorch or Torch-TensorRT, and every difference between releases.
+
+Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-TensorRT is imported.
+"""
+
+import dataclasses
+import importlib.util
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+if importlib.util.find_spec("torch_tensorrt") is None:
+    raise ImportError(
+        "torchtrt_dyn needs Torch-TensorRT. Install it with one of its two extras: "
+        '"torchtrt-dyn[trt]" for TensorRT, or "torchtrt-dyn[rtx]" for TensorRT-RTX, '
+        "which also builds engines with no GPU."
+    )
+
+import torch
+from packaging.version import Version
+from torch._export.utils import _is_preservable_cia_op
+from torch._library.custom_ops import CustomOpDef
+from torch._ops import OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx import GraphModule
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.functions import FloorDiv, Max, Min, PythonMod
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import SymPyValueRangeAnalysis, ValueRanges
+
+
+def answering_device_queries() -> AbstractContextManager[object]:
+    """Answer what Torch-TensorRT asks about the GPU, from its import on. Nothing here runs one."""
+    return patch.multiple(
+        torch.cuda,
+        get_device_capability=lambda device=None: (8, 9),
+        current_device=lambda: 0,
+        mem_get_info=lambda device=None: (1, 1),
+    )
+
+
+with nullcontext() if torch.cuda.is_available() else answering_device_queries():
+    import torch_tensorrt
+    from torch_tensorrt.dynamo import _compiler as compiler
+    from torch_tensorrt.dynamo.backend import backends
+    from torch_tensorrt.dynamo.conversion._conversion import infer_module_output_dtypes
+    from torch_tensorrt.dynamo.conversion._ConversionContext import ConversionContext
+    from torch_tensorrt.dynamo.conversion._ConverterRegistry import (
+        DYNAMO_ATEN_CONVERTERS,
+        DYNAMO_CONVERTERS,
+        ConverterRegistry,
+        ConverterSupport,
+    )
+    from torch_tensorrt.dynamo.conversion._TRTInterpreter import TRTInterpreter
+    from torch_tensorrt.dynamo.conversion.converter_utils import get_trt_tensor
+    from torch_tensorrt.dynamo.lowering._decomposition_groups import TORCH_TRT_DECOMPOSITIONS
+    from torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass import (
+        ATEN_POST_LOWERING_PASSES,
+    )
+    from torch_tensorrt.dynamo.partitioning import common as partitioning
+    from torch_tensorrt.logging import _LOGGER as TENSORRT_LOG
+
+import tensorrt as trt  # noqa: E402
+
+__all__ = [
+    "ATEN_POST_LOWERING_PASSES",
+    "DYNAMO_ATEN_CONVERTERS",
+    "DYNAMO_CONVERTERS",
+    "TENSORRT_LOG",
+    "TORCH_TRT_DECOMPOSITIONS",
+    "ConversionContext",
+    "ConverterRegistry",
+    "ConverterSupport",
+    "CustomOpDef",
+    "FloorDiv",
+    "Max",
+    "Min",
+    "OpOverload",
+    "OpOverloadPacket",
+    "PythonMod",
+    "SymPyValueRangeAnalysis",
+    "ValueRanges",
+    "backends",
+    "compiler",
+    "get_trt_tensor",
+    "int_oo",
+    "partitioning",
+    "pytree",
+    "sympy_interp",
+    "torch_tensorrt",
+    "trt",
+    "unset_fake_temporarily",
+]
+
+IS_RTX: bool = torch_tensorrt.ENABLED_FEATURES.tensorrt_rtx
+
+# Earlier releases take every int8 or fp8 tensor for a quantized one, and fail to build.
+MOVES_INT8_AND_FP8 = not IS_RTX or Version(trt.__version__) >= Version("1.5")
+
+
+@contextmanager
+def providing_current_node() -> Iterator[None]:
+    """Give converters `ctx.current_node`, which Torch-TensorRT 2.11 lacks."""
+    if any(field.name == "current_node" for field in dataclasses.fields(ConversionContext)):
+        yield
+        return
+    stock = TRTInterpreter.call_function
+
+    def call_function(self: Any, *args: Any) -> Any:
+        self.ctx.current_node = self._cur_node
+        return stock(self, *args)
+
+    with patch.object(TRTInterpreter, "call_function", call_function):
+        yield
+
+
+def preserving_composites(operators: Iterable[OpOverload]) -> AbstractContextManager[object]:
+    """Stop tracing from looking inside operators that PyTorch implements with other operators."""
+    return _override_composite_implicit_decomp(
+        {op: lambda *_, **__: NotImplemented for op in operators if _is_preservable_cia_op(op)}
+    )
+
+
+def convert_to_network(graph: GraphModule, inputs: Any, settings: Any) -> tuple[Any, Any]:
+    """Run Torch-TensorRT's conversion up to the build. Returns its interpreter and the config."""
+    dtypes = infer_module_output_dtypes(graph, truncate_double=settings.truncate_double)
+    interpreter = TRTInterpreter(graph, inputs, dtypes, compilation_settings=settings)
+    interpreter._construct_trt_network_def()
+    return interpreter, interpreter._populate_trt_builder_config()

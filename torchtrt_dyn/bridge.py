@@ -1,0 +1,146 @@
+"""Values on their way between Torch-TensorRT's interpreter and a converter of the pack."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+
+from ._compat import ConversionContext, ValueRanges, int_oo, pytree, trt
+from .builder import Builder, Tensor
+from .dim import Range, Size, bounds, traced_bounds
+from .dtypes import TO_TENSORRT, carrier
+from .layers import Layers
+from .nodes import is_size, traced
+from .shape_tensors import ShapeTensors
+
+_INT32 = ValueRanges(-(2**31), 2**31 - 1)
+_ANY_LENGTH = ValueRanges(0, int_oo)
+
+
+class Bridge:
+    """The pack's view of one network: what it knows about each node's value."""
+
+    def __init__(self, ctx: ConversionContext) -> None:
+        self._layers = Layers(ctx)
+        self._sizes = ShapeTensors(self._layers)
+        self._net = Builder(self._layers, self._sizes)
+        self._values: dict[Node, Any] = {}
+
+    @classmethod
+    def of(cls, ctx: ConversionContext) -> "Bridge":
+        if not hasattr(ctx, "torchtrt_dyn"):
+            ctx.torchtrt_dyn = cls(ctx)
+        bridge: Bridge = ctx.torchtrt_dyn
+        return bridge
+
+    def call(self, function: Callable[..., Any], node: Node, args: Any, kwargs: Any) -> Any:
+        """Run a converter on the interpreter's arguments, and remember its result."""
+        operands = pytree.tree_map(self._take, (node.args, node.kwargs), (args, kwargs))
+        args, kwargs = _with_shared_sizes((node.args, node.kwargs), operands)
+        result = function(self._net, *args, **kwargs)
+        if isinstance(result, Tensor):
+            result = self._conform(result, traced(node))
+        self._values[node] = result
+        return result
+
+    def hand_over(self, node: Node) -> Any:
+        """A node's result as stock converters and the engine's outputs expect it.
+
+        Always a new ITensor: the interpreter renames its outputs, and drops one that repeats.
+        """
+        is_output = any(user.op == "output" for user in node.users)
+        return pytree.tree_map(lambda value: self._give(value, is_output), self._values[node])
+
+    def _take(self, source: object, value: Any) -> Any:
+        if not isinstance(source, Node):
+            return value
+        if source not in self._values:
+            take = self._take_size if is_size(source) else self._take_tensor
+            self._values[source] = take(source, value)
+        return self._values[source]
+
+    def _take_size(self, source: Node, value: Any) -> Size:
+        if not isinstance(value, trt.ITensor):
+            return int(value)
+        example = traced(source)
+        if isinstance(example, int):
+            return example
+        return self._sizes.value(value, source.name, _range(example, ValueRanges.unknown_int()))
+
+    def _take_tensor(self, source: Node, value: Any) -> Tensor:
+        example = traced(source)
+        assert isinstance(example, torch.Tensor)
+        if not isinstance(value, trt.ITensor):
+            constant = torch.as_tensor(value, device="cpu").to(carrier(example.dtype))
+            value = self._layers.constant(constant.contiguous())
+        # Stock converters do not always keep to the traced dtype, nor to a scalar's rank.
+        wide = self._cast(value, carrier(example.dtype))
+        lengths = example.shape if example.ndim == len(wide.shape) else [None] * len(wide.shape)
+        shape = tuple(
+            n
+            if n >= 0
+            else self._sizes.axis(wide, i, f"{source.name}.shape[{i}]", _range(lengths[i]))
+            for i, n in enumerate(wide.shape)
+        )
+        return self._conform(Tensor(wide, shape, example.dtype), example)
+
+    def _conform(self, x: Tensor, example: object) -> Tensor:
+        """Show TensorRT each size that tracing found static: a convolution needs its channels.
+
+        It takes a reshape, so a size that is not what tracing found is an error, never a crop.
+        """
+        if not isinstance(example, torch.Tensor):
+            return x
+        static = {i: n for i, n in enumerate(example.shape) if isinstance(n, int)}
+        if x.rank != example.ndim:
+            if len(static) < example.ndim:
+                raise ValueError(f"got the shape {x.shape} where PyTorch has {example.shape}")
+            return self._net.reshape(x, example.shape)
+        for axis, n in static.items():
+            if isinstance(x.shape[axis], int) and x.shape[axis] != n:
+                raise ValueError(f"got the shape {x.shape} where PyTorch has {example.shape}")
+        return self._net.reshape(x, [static.get(i, n) for i, n in enumerate(x.shape)])
+
+    def _give(self, value: Tensor | Size, is_output: bool) -> trt.ITensor:
+        if not isinstance(value, Tensor):
+            # Stock converters make int32 sizes, and some can take no other.
+            narrow = not is_output and bounds(value).issubset(_INT32)
+            dtype = trt.DataType.INT32 if narrow else trt.DataType.INT64
+            return self._layers.add("cast", self._sizes.vector([value]), dtype)
+        # Only an engine's inputs and outputs may be uint8; see `support` for who reads the carrier.
+        if value.dtype == torch.float8_e4m3fn or (value.dtype == torch.uint8 and is_output):
+            return self._cast(value.itensor, value.dtype)
+        return self._layers.add("identity", value.itensor)
+
+    def _cast(self, x: trt.ITensor, dtype: torch.dtype) -> trt.ITensor:
+        target = TO_TENSORRT[dtype]
+        if x.dtype == target:
+            return x
+        if trt.DataType.FP8 not in (x.dtype, target):
+            return self._layers.add("cast", x, target)
+        # TensorRT casts neither to nor from fp8. A scale of one makes these exact.
+        one = self._layers.constant(torch.ones((), dtype=torch.float16, device="cpu"))
+        return self._layers.add(
+            "quantize" if target == trt.DataType.FP8 else "dequantize", x, one, target
+        )
+
+
+def _range(length: object, limits: Range = _ANY_LENGTH) -> Range:
+    return traced_bounds(length) & limits if isinstance(length, torch.SymInt) else limits
+
+
+def _with_shared_sizes(sources: Any, operands: Any) -> Any:
+    """Where an argument was traced as an axis of an operand, make it that very `Dim`."""
+    axes: dict[sympy.Expr, Size] = {}
+    for source, x in zip(pytree.tree_leaves(sources), pytree.tree_leaves(operands), strict=True):
+        if isinstance(x, Tensor):
+            lengths = zip(source.meta["val"].shape, x.shape, strict=True)
+            axes |= {n.node.expr: size for n, size in lengths if isinstance(n, torch.SymInt)}
+
+    def shared(source: object, value: object) -> object:
+        example = traced(source)
+        return axes.get(example.node.expr, value) if isinstance(example, torch.SymInt) else value
+
+    return pytree.tree_map(shared, sources, operands)

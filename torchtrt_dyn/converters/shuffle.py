@@ -1,0 +1,38 @@
+"""Operators that trade channels for pixels, or reorder channels.
+
+Each merges the axes that it leaves alone, to stay within TensorRT's rank at any input rank.
+"""
+
+from math import prod
+
+import torch
+
+from ..builder import Builder, Tensor
+from ..dim import Size
+from ..registry import converter
+
+aten = torch.ops.aten
+
+
+@converter(aten.pixel_shuffle.default)
+def pixel_shuffle(net: Builder, x: Tensor, r: int) -> Tensor:
+    """pixel_shuffle"""
+    *lead, c, h, w = x.shape
+    x = net.reshape(x, (prod(lead), c // r**2, r, r, h, w), then_permute=(0, 1, 4, 2, 5, 3))
+    return net.reshape(x, (*lead, c // r**2, h * r, w * r))
+
+
+@converter(aten.pixel_unshuffle.default)
+def pixel_unshuffle(net: Builder, x: Tensor, r: int) -> Tensor:
+    """pixel_unshuffle"""
+    *lead, c, h, w = x.shape
+    x = net.reshape(x, (prod(lead), c, h // r, r, w // r, r), then_permute=(0, 1, 3, 5, 2, 4))
+    return net.reshape(x, (*lead, c * r**2, h // r, w // r))
+
+
+@converter(aten.channel_shuffle.default, aten.native_channel_shuffle.default)
+def channel_shuffle(net: Builder, x: Tensor, groups: Size) -> Tensor:
+    """channel_shuffle"""
+    b, c, *rest = x.shape
+    x = net.reshape(x, (b, groups, c // groups, prod(rest)), then_permute=(0, 2, 1, 3))
+    return net.reshape(x, (b, c, *rest))

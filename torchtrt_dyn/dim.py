@@ -1,0 +1,150 @@
+"""The size algebra: Python's integer arithmetic, on sizes that are known only at run time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import sympy
+import torch
+
+from ._compat import (
+    FloorDiv,
+    Max,
+    Min,
+    PythonMod,
+    SymPyValueRangeAnalysis,
+    ValueRanges,
+    sympy_interp,
+)
+
+Range: TypeAlias = "ValueRanges[sympy.Expr]"
+
+
+class Unknown(sympy.Dummy):  # type: ignore[misc]
+    """An integer that the engine reads at run time, and the range that it lies in."""
+
+    range: Range
+
+
+def _floor_divide(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+    if b == 0:
+        raise ZeroDivisionError(f"the size {a} is divided by zero")
+    quotient = a / b
+    # Unevaluated, because PyTorch's own rewriting rules assume positive operands.
+    return quotient if quotient.is_integer else FloorDiv(a, b, evaluate=False)
+
+
+def _modulo(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+    if _floor_divide(a, b) == a / b:
+        return sympy.S.Zero
+    return PythonMod(a, b, evaluate=False)
+
+
+def _operator(
+    combine: Callable[[sympy.Expr, sympy.Expr], sympy.Expr], reflected: bool = False
+) -> Callable[[Dim, Size], Size]:
+    def method(self: Dim, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return NotImplemented
+        a, b = self.expr, expression(other)
+        return _size(combine(b, a) if reflected else combine(a, b))
+
+    return method
+
+
+class Dim:
+    """A size that is known only at run time. It has no truth value and cannot be compared."""
+
+    def __init__(self, expr: sympy.Expr) -> None:
+        self.expr = expr
+
+    __add__ = __radd__ = _operator(operator.add)
+    __mul__ = __rmul__ = _operator(operator.mul)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
+    __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, reflected=True)
+    __mod__, __rmod__ = _operator(_modulo), _operator(_modulo, reflected=True)
+
+    def __neg__(self) -> Size:
+        return _size(-self.expr)
+
+    def __pos__(self) -> Size:
+        return self
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError(
+            f"{self} is known only at run time, so Python cannot compare it or branch on it; "
+            "use minimum(), maximum() or always_equal()"
+        )
+
+    __bool__ = __index__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+    def __repr__(self) -> str:
+        names = {symbol: sympy.Symbol(symbol.name) for symbol in self.expr.free_symbols}
+        with sympy.evaluate(False):
+            return str(self.expr.xreplace(names))
+
+
+Size: TypeAlias = int | Dim
+
+
+def _size(expr: sympy.Expr) -> Size:
+    return int(expr) if expr.is_Integer else Dim(expr)
+
+
+def expression(size: Size) -> sympy.Expr:
+    return size.expr if isinstance(size, Dim) else sympy.Integer(size)
+
+
+def unknown(name: str, within: Range) -> Dim:
+    symbol = Unknown(name, integer=True)
+    symbol.range = within
+    return Dim(symbol)
+
+
+def _bound(expr: sympy.Expr, range_of: Callable[[Any], Range]) -> Range:
+    ranges = {symbol: range_of(symbol) for symbol in expr.free_symbols}
+    return ValueRanges.wrap(sympy_interp(SymPyValueRangeAnalysis, ranges, expr))
+
+
+def bounds(size: Size) -> Range:
+    """A range that holds every value that `size` can take."""
+    return _bound(expression(size), lambda symbol: symbol.range)
+
+
+def traced_bounds(size: torch.SymInt) -> Range:
+    """The range of a size that PyTorch traced, widened to what an engine may be given."""
+    assert size.node.shape_env is not None
+    traced = size.node.shape_env.var_to_range
+
+    def range_of(symbol: sympy.Symbol) -> Range:
+        # Tracing assumes that a dynamic size is at least 2, but the profile then starts at 1.
+        known: Range = traced[symbol]
+        return ValueRanges(1, known.upper) if known.lower == 2 else known
+
+    return _bound(size.node.expr, range_of)
+
+
+def always_equal(a: Size, b: Size) -> bool:
+    """Whether two sizes are the same expression. False does not mean that they always differ."""
+    return bool(expression(a) == expression(b))
+
+
+def minimum(a: Size, b: Size) -> Size:
+    """The smaller size. It costs no layer where the ranges decide."""
+    ordered = _ordered(a, b)
+    return ordered[0] if ordered else Dim(Min(expression(a), expression(b), evaluate=False))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    """The larger size. It costs no layer where the ranges decide."""
+    ordered = _ordered(a, b)
+    return ordered[1] if ordered else Dim(Max(expression(a), expression(b), evaluate=False))
+
+
+def _ordered(a: Size, b: Size) -> tuple[Size, Size] | None:
+    gap = bounds(b - a)
+    if gap.lower >= 0:
+        return a, b
+    return (b, a) if gap.upper <= 0 else None

@@ -1,0 +1,63 @@
+"""What tracing recorded about a graph node: its kind of value, its sizes, its source line."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+
+from ._compat import OpOverload, pytree
+
+_FRAME = re.compile(r'File "(?P<file>.+)", line (?P<line>\d+).*(?:\n +(?!File ")(?P<code>\S.*))?')
+_TORCH_FOLDER = Path(torch.__file__).parent
+
+
+def traced(value: object) -> object:
+    """A node's value under tracing (a fake tensor, a SymInt), or None if a pass lost it."""
+    return value.meta.get("val") if isinstance(value, Node) else value
+
+
+def is_size(value: object) -> bool:
+    example = traced(value)
+    return isinstance(example, int | torch.SymInt) and not isinstance(example, bool)
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(traced(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def operator_name(target: object) -> str:
+    if isinstance(target, OpOverload) or not hasattr(target, "__name__"):
+        return str(target)
+    return f"{target.__module__.lstrip('_')}.{target.__name__}"
+
+
+def source_line(node: Node) -> str | None:
+    """The innermost line outside PyTorch itself that led to `node`."""
+    frames = _FRAME.finditer(node.meta.get("stack_trace") or "")
+    outside = [frame for frame in frames if not _is_pytorch(Path(frame["file"]))]
+    if not outside:
+        return None
+    file, line, code = outside[-1].groups()
+    return f"{file}:{line}: {code}" if code else f"{file}:{line}"
+
+
+def _is_pytorch(file: Path) -> bool:
+    # A saved program has the paths of the machine that exported it.
+    return file.is_relative_to(_TORCH_FOLDER) or "-packages/torch/" in file.as_posix()
+
+
+def describe(node: Node) -> str:
+    """Such as `aten.repeat.default(float32[s0, 3], [2, 1]) at model.py:12: y = x.tile(2, 1)`."""
+    call = f"{operator_name(node.target)}({', '.join(map(_argument, node.args))})"
+    line = source_line(node)
+    return f"{call} at {line}" if line else call
+
+
+def _argument(value: object) -> str:
+    example = traced(value)
+    if isinstance(example, torch.Tensor):
+        return f"{str(example.dtype).removeprefix('torch.')}{list(example.shape)}"
+    if isinstance(example, list | tuple):
+        return f"[{', '.join(map(_argument, example))}]"
+    return str(value if example is None else example)

@@ -1,0 +1,105 @@
+"""Which nodes TensorRT cannot express. They run in PyTorch, and no converter sees them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.fx import Node
+
+from ._compat import MOVES_INT8_AND_FP8, ConverterRegistry
+from .builder import MAX_RANK
+from .dtypes import TO_TENSORRT
+from .nodes import describe, is_size, tensors_of, traced
+from .registry import is_claimed
+
+aten = torch.ops.aten
+log = logging.getLogger(__package__)
+
+# Where a node that is left to PyTorch keeps the reason.
+OBSTACLE = "torchtrt_dyn_obstacle"
+
+_NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
+_MOVES_DATA = {
+    aten._reshape_copy.default,
+    aten.clone.default,
+    aten.flip.default,
+    aten.permute.default,
+    aten.select.int,
+    aten.slice.Tensor,
+    aten.squeeze.dim,
+    aten.unsqueeze.default,
+}
+
+
+@contextmanager
+def leaving_obstacles_to_pytorch() -> Iterator[None]:
+    """A converter that merely declined would pass the node on to stock's, which may be wrong."""
+    stock = ConverterRegistry.__getitem__
+
+    def lookup(registry: Any, node: Any) -> Any:
+        is_call = isinstance(node, Node) and node.op == "call_function"
+        truncate_double = getattr(registry.compilation_settings, "truncate_double", False)
+        if is_call and (reason := _obstacle(node, truncate_double)):
+            if OBSTACLE not in node.meta:
+                node.meta[OBSTACLE] = reason
+                log.warning("Left to PyTorch, because %s: %s", reason, describe(node))
+            raise KeyError(reason)
+        return stock(registry, node)
+
+    with patch.object(ConverterRegistry, "__getitem__", lookup):
+        yield
+
+
+def _obstacle(node: Node, truncate_double: bool) -> str | None:
+    is_ours = is_claimed(node)
+    for source in (*node.all_input_nodes, node):
+        for tensor in tensors_of(source):
+            if tensor.ndim > MAX_RANK:
+                return f"TensorRT holds at most {MAX_RANK} axes, not {tensor.ndim}"
+            if tensor.dtype == torch.float64 and truncate_double:
+                continue
+            # A neighbour would only crash on the same tensor. But stock has its own ways with
+            # scalars, constants and quantized dtypes.
+            is_hopeless = tensor.dtype in _NO_ARITHMETIC and tensor.ndim and source.op != "get_attr"
+            if is_hopeless or (is_ours and not _is_movable(tensor.dtype)):
+                return f"TensorRT cannot compute with {tensor.dtype}"
+    return (_argument_obstacle(node) or _narrow_dtype_obstacle(node)) if is_ours else None
+
+
+def _is_movable(dtype: torch.dtype) -> bool:
+    return (
+        MOVES_INT8_AND_FP8 if dtype in (torch.int8, torch.float8_e4m3fn) else dtype in TO_TENSORRT
+    )
+
+
+def _argument_obstacle(node: Node) -> str | None:
+    for source in node.all_input_nodes:
+        if not (is_size(source) or isinstance(traced(source), torch.Tensor)):
+            return f"its argument {traced(source)} is symbolic, but not an integer"
+    return None
+
+
+def _narrow_dtype_obstacle(node: Node) -> str | None:
+    dtypes = {tensor.dtype for tensor in tensors_of(node)}
+    if torch.uint8 in dtypes and not all(map(_can_read_uint8_as_float, node.users)):
+        return "TensorRT has torch.uint8 only at an engine's edge, and the next operator needs it"
+    if torch.float8_e4m3fn in dtypes and not all(
+        u.op == "output" or is_claimed(u) for u in node.users
+    ):
+        return "TensorRT only dequantizes torch.float8_e4m3fn, and the next operator does more"
+    return None
+
+
+def _can_read_uint8_as_float(user: Node) -> bool:
+    """Whether `user` computes the same from uint8 values that are held as float32."""
+    if user.op == "output" or is_claimed(user):
+        return True
+    if user.target in _MOVES_DATA:
+        return all(map(_can_read_uint8_as_float, user.users))
+    result = getattr(traced(user), "dtype", None)
+    if user.target is aten._to_copy.default:
+        return result not in (torch.uint8, torch.int8)
+    return result == torch.float32 and torch.Tag.pointwise in getattr(user.target, "tags", ())

@@ -1,0 +1,37 @@
+"""Every change that the pack makes to Torch-TensorRT is a hook here, so all can be undone."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+Hook = Callable[[], AbstractContextManager[object]]
+
+_hooks: list[Hook] = []
+_applied = ExitStack()
+_lock = threading.Lock()
+_open_blocks = 0
+
+
+def install(hook: Hook) -> None:
+    """Keep `hook()` entered whenever the pack is on."""
+    with _lock:
+        _hooks.append(hook)
+        if not _open_blocks:
+            _applied.enter_context(hook())
+
+
+@contextmanager
+def disabled() -> Iterator[None]:
+    """Compile with stock Torch-TensorRT inside this block, in every thread. Blocks may nest."""
+    global _open_blocks
+    with _lock:
+        _open_blocks += 1
+        _applied.close()
+    try:
+        yield
+    finally:
+        with _lock:
+            _open_blocks -= 1
+            if not _open_blocks:
+                for hook in _hooks:
+                    _applied.enter_context(hook())
