@@ -1,0 +1,57 @@
+"""Compiling for this machine: real engines where there is a GPU, evaluated ones elsewhere."""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.fx import GraphModule, Node
+
+from ._compat import backends, compiler
+from .offline.build import building_for_cpu
+
+
+@dataclass
+class Compilation:
+    """What Torch-TensorRT made of the graphs that it was given."""
+
+    engines: list[Any] = field(default_factory=list)
+    left_to_pytorch: list[Node] = field(default_factory=list)
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def compiling(device: torch.device) -> Iterator[Compilation]:
+    """Watch Torch-TensorRT compile, through any of its entry points, for tensors on `device`."""
+    compilation = Compilation()
+    stock = compiler.compile_module
+
+    def compile_module(*args: Any, **kwargs: Any) -> GraphModule:
+        module: GraphModule = stock(*args, **kwargs)
+        _survey(module, compilation)
+        return module
+
+    with (
+        building_for_cpu() if device.type == "cpu" else nullcontext(),
+        patch.object(compiler, "compile_module", compile_module),
+        patch.object(backends, "compile_module", compile_module),
+    ):
+        yield compilation
+
+
+def _survey(module: GraphModule, compilation: Compilation) -> None:
+    for node in module.graph.nodes:
+        if node.op == "call_module":
+            child = module.get_submodule(node.target)
+            if hasattr(child, "serialized_engine"):
+                compilation.engines.append(child)
+            elif isinstance(child, GraphModule):
+                _survey(child, compilation)
+        elif node.op == "call_function" and node.target is not operator.getitem:
+            compilation.left_to_pytorch.append(node)

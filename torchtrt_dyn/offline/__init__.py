@@ -1,0 +1,1 @@
+"""Building with no GPU, and evaluating the built network on the CPU."""

@@ -1,0 +1,93 @@
+"""Reading a layer back from TensorRT, and the table of evaluators."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from ..._compat import trt
+from ...dtypes import TO_TORCH
+from ...errors import EngineError, NotVerifiedError
+
+Evaluator = TypeVar("Evaluator", bound=Callable[..., Any])
+Choice = TypeVar("Choice")
+
+EVALUATORS: dict[str, Callable[..., Any]] = {}
+
+# LayerType.TOPK belongs to ITopKLayer, and so on. Reading through the wrong class is a segfault.
+_CLASSES = {name.upper(): getattr(trt, name) for name in dir(trt) if name.endswith("Layer")}
+
+
+class Layer:
+    """One layer. Attributes that are not defined here are TensorRT's own."""
+
+    def __init__(self, layer: trt.ILayer, recorded: Mapping[str, torch.Tensor]) -> None:
+        self.kind: str = layer.type.name
+        if self.kind in EVALUATORS:
+            layer.__class__ = _CLASSES[f"I{self.kind.replace('_', '')}LAYER"]
+        self._layer = layer
+        self._recorded = recorded
+        self.inputs = [layer.get_input(i) for i in range(layer.num_inputs)]
+        self.outputs = [layer.get_output(i) for i in range(layer.num_outputs)]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._layer, name)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.choose(self.outputs[0].dtype, {t.name: dtype for t, dtype in TO_TORCH.items()})
+
+    def sizes(self, attribute: str, dynamic: torch.Tensor | None) -> list[int]:
+        """A list of integers that a layer takes either as an attribute or as an input."""
+        sizes: list[int] = list(getattr(self, attribute)) if dynamic is None else dynamic.tolist()
+        return sizes
+
+    def read_weights(self, attribute: str, role: str) -> torch.Tensor | None:
+        """Flat weights, or None where there are none."""
+        weights = getattr(self, attribute)
+        if not weights.size:
+            return None
+        if isinstance(weights, np.ndarray):
+            return torch.tensor(weights)
+        # NumPy has no bf16 or fp8, so TensorRT cannot hand these back. The converter noted them.
+        if (noted := self._recorded.get(f"{self.name} {role}")) is None:
+            raise NotVerifiedError(f"the weights of {self.name} cannot be read back")
+        return noted.detach().flatten()
+
+    def choose(self, setting: Any, options: Mapping[str, Choice]) -> Choice:
+        """Look up one of TensorRT's enum values by name."""
+        if setting.name not in options:
+            raise NotVerifiedError(f"the CPU evaluation lacks {setting} in {self.name}")
+        return options[setting.name]
+
+
+def evaluates(*kinds: str) -> Callable[[Evaluator], Evaluator]:
+    """Register `function(layer, *inputs)`, where an input that is not set is None."""
+
+    def register(function: Evaluator) -> Evaluator:
+        EVALUATORS.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+def in_float32(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """Compute in float32 and round once, as the GPU's accumulators do."""
+
+    @wraps(function)
+    def widened(layer: Layer, *inputs: torch.Tensor | None) -> torch.Tensor:
+        wide = (x.float() if x is not None and x.is_floating_point() else x for x in inputs)
+        return function(layer, *wide).to(layer.dtype)
+
+    return widened
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise EngineError(message)
+
+
+def axes_in(mask: int) -> list[int]:
+    return [axis for axis in range(mask.bit_length()) if mask >> axis & 1]
