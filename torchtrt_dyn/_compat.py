@@ -5,7 +5,7 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 
 import dataclasses
 import importlib.util
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -22,9 +22,10 @@ from packaging.version import Version
 from torch._export.utils import _is_preservable_cia_op
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.functions import FloorDiv, Max, Min, PythonMod
 from torch.utils._sympy.interp import sympy_interp
@@ -122,6 +123,28 @@ def preserving_composites(operators: Iterable[OpOverload]) -> AbstractContextMan
     return _override_composite_implicit_decomp(
         {op: lambda *_, **__: NotImplemented for op in operators if _is_preservable_cia_op(op)}
     )
+
+
+@contextmanager
+def overriding_composite(op: OpOverload, kernel: Callable[..., Any]) -> Iterator[None]:
+    """While tracing, try `kernel` in place of the operator's own. It may return NotImplemented."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    @op.py_impl(key)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        return op._op_dk(key, *args, **kwargs) if result is NotImplemented else result
+
+    try:
+        yield
+    finally:
+        del op.py_kernels[key]
+        op._dispatch_cache.clear()
+
+
+def is_shape_inference(x: torch.Tensor) -> bool:
+    """Whether operators on `x` are neither computed nor recorded in a graph."""
+    return isinstance(x, FakeTensor) and get_proxy_mode() is None
 
 
 def convert_to_network(graph: GraphModule, inputs: Any, settings: Any) -> tuple[Any, Any]:

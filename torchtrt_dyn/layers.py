@@ -30,6 +30,8 @@ class Layers:
         return layer.get_output(0)
 
     def constant(self, value: torch.Tensor) -> trt.ITensor:
+        if value.dtype == torch.int8:  # TensorRT would take it for quantized weights.
+            return self.add("cast", self.constant(value.int()), trt.DataType.INT8)
         # Torch-TensorRT keeps the memory alive until the build, and lists it for refit.
         return get_trt_tensor(self._ctx, value, self._name("constant"))
 

@@ -10,11 +10,12 @@ from torch.fx.traceback import preserve_node_meta
 
 from .._compat import OpOverload, backends, preserving_composites
 from ..registry import CONVERTERS
+from .profiles import bound_open_sizes
 
 
 @contextmanager
 def tracing_like_export() -> Iterator[None]:
-    """Keep each converter's operator whole, and each node's source line, as export does.
+    """Trace as export does: converters' operators whole, source lines kept, sizes bounded.
 
     A decomposition table cannot do the first here: a composite such as circular padding has become
     a chain of scatters before the table is consulted.
@@ -24,7 +25,9 @@ def tracing_like_export() -> Iterator[None]:
     def trace(graph: GraphModule, *args: Any, **kwargs: Any) -> Any:
         operators = [entry.target for entry in CONVERTERS if isinstance(entry.target, OpOverload)]
         with preserving_composites(operators), preserve_node_meta():
-            return stock(lambda *inputs: Interpreter(graph).run(*inputs), *args, **kwargs)
+            result = stock(lambda *inputs: Interpreter(graph).run(*inputs), *args, **kwargs)
+        bound_open_sizes(result)
+        return result
 
     with patch.object(backends, "aot_export_joint_simple", trace):
         yield

@@ -89,7 +89,7 @@ def normalization(layer: Layer, x: Tensor, scale: Tensor, bias: Tensor) -> Tenso
     groups, axes = layer.num_groups, axes_in(layer.axes)
     if groups == 1:
         variance, mean = torch.var_mean(x, axes, correction=0, keepdim=True)
-        return (x - mean) / (variance + layer.epsilon).sqrt() * scale + bias
+        return (x - mean) / variance.add(layer.epsilon).sqrt() * scale + bias
     # Scale and bias are given either per group or per channel.
     scale, bias = (t.repeat_interleave(x.shape[1] // t.shape[1], 1) for t in (scale, bias))
     return torch.group_norm(x, groups, eps=layer.epsilon) * scale + bias

@@ -1,0 +1,241 @@
+"""Runs a row of data (a function, its inputs, their ranges) through Torch-TensorRT.
+
+An input is written as its dimensions, such as "b,8,2*h,w:half". A letter is a dynamic size, shared
+by every input that names it.
+"""
+
+import random
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from unittest.mock import patch
+
+import pytest
+import torch
+from parameterized import parameterized
+
+from torchtrt_dyn import registry
+from torchtrt_dyn._compat import pytree, torch_tensorrt
+from torchtrt_dyn.engines import Compilation, compiling, default_device
+
+CPU = torch.device("cpu")
+DEVICE = default_device()
+SETTINGS = {"min_block_size": 1, "pass_through_build_failures": True, "disable_tf32": True}
+ENTRY_POINTS = ("export", "compile")
+
+# letter: (min, example, max)
+RANGES = {
+    "b": (1, 2, 4),
+    "c": (2, 3, 6),
+    "d": (4, 5, 9),
+    "h": (6, 11, 40),
+    "w": (6, 13, 48),
+    "t": (12, 21, 96),
+    "n": (2, 3, 5),
+    "m": (2, 4, 5),
+}
+
+
+class Function(torch.nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+
+    def forward(self, *inputs):
+        return self.fn(*inputs)
+
+
+@dataclass
+class Case:
+    name: str
+    fn: Callable
+    inputs: tuple[str, ...]
+    uses: object = None  # The operator that the pack must convert.
+    ranges: dict = field(default_factory=dict)
+    tolerance: float = 0
+    dynamic_only: bool = False  # With static shapes, PyTorch folds `uses` away.
+
+    def axes(self):
+        """For each input, the (factor, letter) of each axis. A static axis has no letter."""
+        return [
+            [_axis(text) for text in spec.partition(":")[0].split(",") if text]
+            for spec in self.inputs
+        ]
+
+    def letters(self, shapes):
+        """The letters that are dynamic when `shapes` is "static", "batch" or "dynamic"."""
+        leading = {"static": 0, "batch": 1, "dynamic": None}[shapes]
+        return sorted({letter for axes in self.axes() for _, letter in axes[:leading] if letter})
+
+    def range(self, letter):
+        return self.ranges.get(letter) or RANGES[letter]
+
+    def tensors(self, sizes=None, device=DEVICE):
+        generator = torch.Generator().manual_seed(0)
+        sizes = {None: 1} | {k: self.range(k)[1] for k in self.letters("dynamic")} | (sizes or {})
+        shapes = [[factor * sizes[letter] for factor, letter in axes] for axes in self.axes()]
+        dtypes = [getattr(torch, spec.partition(":")[2] or "float") for spec in self.inputs]
+        return [_random(*pair, generator).to(device) for pair in zip(shapes, dtypes, strict=True)]
+
+    def sweep(self, letters):
+        """Sizes to run at: the example, both ends, and seeded draws between."""
+        if not letters:
+            return [{}]
+        rng = random.Random(self.name)
+        ends = [{k: self.range(k)[end] for k in letters} for end in (1, 0, 2)]
+        return ends + [{k: rng.randint(*self.range(k)[::2]) for k in letters} for _ in range(4)]
+
+
+def case(name, fn, *inputs, **options):
+    return Case(name, fn, inputs, **options)
+
+
+def using(operator, *rows):
+    return [replace(row, uses=operator) for row in rows]
+
+
+def _axis(text):
+    factor, _, last = text.rpartition("*")
+    return (int(last), None) if last.isdigit() else (int(factor or 1), last)
+
+
+def _random(shape, dtype, generator):
+    if dtype.is_floating_point:
+        return torch.randn(shape, generator=generator).to(dtype)
+    if dtype == torch.bool:
+        return torch.rand(shape, generator=generator) < 0.5
+    limits = torch.iinfo(dtype)
+    return torch.randint(limits.min, limits.max, shape, dtype=dtype, generator=generator)
+
+
+def export(row, shapes="dynamic", device=DEVICE):
+    dims = {
+        k: torch.export.Dim(k, min=row.range(k)[0], max=row.range(k)[2])
+        for k in row.letters(shapes)
+    }
+    dynamic = tuple(
+        {i: dims[k] if f == 1 else f * dims[k] for i, (f, k) in enumerate(axes) if k in dims}
+        for axes in row.axes()
+    )
+    return torch.export.export(
+        Function(row.fn).eval(),
+        tuple(row.tensors(device=device)),
+        dynamic_shapes=(dynamic,),
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
+
+
+def _through_export(row, shapes, device, settings):
+    program = export(row, shapes, device)
+    return torch_tensorrt.dynamo.compile(program, inputs=row.tensors(device=device), **settings)
+
+
+def _through_compile(row, shapes, device, settings):
+    torch.compiler.reset()
+    letters = row.letters(shapes)
+    inputs = row.tensors(device=device)
+    for tensor, axes in zip(inputs, row.axes(), strict=True):
+        for i, (_, k) in enumerate(axes):
+            if k in letters:
+                torch._dynamo.maybe_mark_dynamic(tensor, i)
+    module = torch.compile(row.fn, backend="tensorrt", fullgraph=True, options=settings)
+    with torch.no_grad():
+        module(*inputs)
+    return module
+
+
+@dataclass
+class Compiled:
+    row: Case
+    module: Callable
+    result: Compilation
+    converted: set
+    letters: list
+    device: torch.device
+
+    @property
+    def layers(self):
+        (engine,) = self.result.engines
+        return engine.network.layers
+
+    def assert_matches_eager(self, sizes):
+        inputs = self.row.tensors(sizes, self.device)
+        with torch.no_grad():
+            actual = self.module(*inputs)
+        assert_same(actual, self.row.fn(*inputs), self.row.tolerance, sizes)
+
+
+@contextmanager
+def compiled(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
+    """`torch.compile` may compile again at any call, so the module is used inside this block."""
+    converted = set()
+    convert = registry.Converter.__call__
+
+    def spy(self, *args):
+        converted.add(self.target)
+        return convert(self, *args)
+
+    through = {"export": _through_export, "compile": _through_compile}[entry]
+    with compiling(device) as result, patch.object(registry.Converter, "__call__", spy):
+        module = through(row, shapes, device, SETTINGS | settings)
+        yield Compiled(row, module, result, converted, row.letters(shapes), device)
+
+
+def assert_same(actual, expected, tolerance=0, where=""):
+    def comparable(x):
+        return x.view(torch.uint8) if getattr(x, "dtype", None) == torch.float8_e4m3fn else x
+
+    torch.testing.assert_close(
+        pytree.tree_map(comparable, actual),
+        pytree.tree_map(comparable, expected),
+        rtol=tolerance,
+        atol=tolerance,
+        equal_nan=True,
+        msg=lambda message: f"at {where}: {message}",
+    )
+
+
+def assert_one_engine(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
+    """One engine, nothing left to PyTorch, the pack's converter used, and eager's answers."""
+    with compiled(row, entry, shapes, device, **settings) as model:
+        assert [str(node.target) for node in model.result.left_to_pytorch] == []
+        assert len(model.result.engines) == 1
+        if row.uses is not None:
+            assert row.uses in model.converted
+        for sizes in row.sweep(model.letters):
+            engines = len(model.result.engines)
+            model.assert_matches_eager(sizes)
+            assert not model.result.left_to_pytorch
+            # torch.compile makes a graph of its own for a size of 1, whatever the backend.
+            assert len(model.result.engines) == engines or 1 in sizes.values(), sizes
+    return model
+
+
+def each(rows, *more):
+    """Expand a test over rows, and over each further list of strings."""
+    combinations = [(row,) for row in rows]
+    for values in more:
+        combinations = [(*head, value) for head in combinations for value in values]
+    return _expand(combinations)
+
+
+def in_every_mode(rows):
+    """Expand a test over rows: static, dynamic batch and all dynamic, and through torch.compile."""
+    combinations = []
+    for row in rows:
+        # The modes that differ for this row, each under its last name.
+        modes = {tuple(row.letters(shapes)): shapes for shapes in ("batch", "static", "dynamic")}
+        shapes = ["dynamic"] if row.dynamic_only else modes.values()
+        combinations += [(row, "export", mode) for mode in shapes] + [(row, "compile", "dynamic")]
+    return _expand(combinations)
+
+
+def _expand(combinations):
+    def name(function, number, params):
+        row, *rest = params.args
+        return "_".join([function.__name__, parameterized.to_safe_name(row.name), *rest])
+
+    return parameterized.expand(combinations, name_func=name)
+
+
+gpu_only = pytest.mark.skipif(DEVICE == CPU, reason="needs a GPU")

@@ -1,0 +1,64 @@
+"""Making each engine's profile hold every size that the engine can be given."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.fx import GraphModule
+
+from .._compat import int_oo, partitioning
+from ..dim import traced_bounds
+from ..nodes import traced
+
+# With no bound on a size, Torch-TensorRT's profile ends at this many times the size's minimum.
+_STOCK_SPAN = 4096
+_HEADROOM = 4
+
+
+def bound_open_sizes(graph: GraphModule) -> None:
+    """Tell `torch.compile` where the profile ends, so that it compiles again for a larger size.
+
+    Otherwise the engine refuses that size, and an example past the end (a second of audio) does not
+    build at all. Sizes computed from these get finite ranges too.
+    """
+    for node in graph.graph.find_nodes(op="placeholder"):
+        value = traced(node)
+        for size in value.shape if isinstance(value, torch.Tensor) else [value]:
+            if isinstance(size, torch.SymInt) and isinstance(example := size.node.hint, int):
+                _bound(size, example)
+
+
+def _bound(size: torch.SymInt, example: int) -> None:
+    known = traced_bounds(size)
+    limit = max(known.lower, 1) * _STOCK_SPAN
+    if abs(example) > limit:
+        limit = _HEADROOM << abs(example).bit_length()
+    if known.upper == int_oo:
+        torch._check(size <= int(limit))
+    if known.lower == -int_oo:  # An integer argument, not a length.
+        torch._check(size >= (1 if example >= 1 else -int(limit)))
+
+
+@contextmanager
+def covering_derived_sizes() -> Iterator[None]:
+    """Stock lets a batch be 1 but not, at a later engine's input, `3 * batch` be 3."""
+    stock = partitioning.construct_dynamic_input
+
+    def construct(shape: Sequence[int | torch.SymInt], *args: Any, **kwargs: Any) -> Any:
+        spec = stock(shape, *args, **kwargs)
+        low, high = list(spec.shape["min_shape"]), list(spec.shape["max_shape"])
+        for i, size in enumerate(shape):
+            if isinstance(size, torch.SymInt) and not size.node.expr.is_Symbol:
+                known = traced_bounds(size)
+                if known.lower != -int_oo and known.upper != int_oo:
+                    least = known.lower if spec.is_shape_tensor else max(known.lower, 1)
+                    low[i], high[i] = min(low[i], int(least)), max(high[i], int(known.upper))
+                if not spec.is_shape_tensor:  # Intervals make `w - w // 4` look negative.
+                    low[i] = max(low[i], 0)
+        spec.shape |= {"min_shape": tuple(low), "max_shape": tuple(high)}
+        return spec
+
+    with patch.object(partitioning, "construct_dynamic_input", construct):
+        yield
