@@ -17,13 +17,14 @@ if importlib.util.find_spec("torch_tensorrt") is None:
         "which also builds engines with no GPU."
     )
 
+import sympy
 import torch
 from packaging.version import Version
-from torch._export.utils import _is_preservable_cia_op
+from torch._export.utils import _detect_fake_mode_from_gm, _is_preservable_cia_op
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
-from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.export.exported_program import ExportedProgram, _override_composite_implicit_decomp
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
@@ -145,6 +146,22 @@ def overriding_composite(op: OpOverload, kernel: Callable[..., Any]) -> Iterator
 def is_shape_inference(x: torch.Tensor) -> bool:
     """Whether operators on `x` are neither computed nor recorded in a graph."""
     return isinstance(x, FakeTensor) and get_proxy_mode() is None
+
+
+def repair_loaded_sizes(program: ExportedProgram) -> None:
+    """`torch.export.load` files a derived size such as `2*s0` as if it were a symbol.
+
+    PyTorch's own decomposition then crashes on the entry, and `s0` has lost its example value.
+    """
+    fake_mode = _detect_fake_mode_from_gm(program.graph_module)
+    if fake_mode is None or (env := fake_mode.shape_env) is None:
+        return
+    for derived in [expr for expr in env.var_to_range if not expr.is_Symbol]:
+        del env.var_to_range[derived]
+        if derived in env.backed_var_to_val and len(derived.free_symbols) == 1:
+            (root,) = derived.free_symbols
+            for example in sympy.solve(derived - env.backed_var_to_val[derived], root):
+                env.backed_var_to_val.setdefault(root, example)
 
 
 def convert_to_network(graph: GraphModule, inputs: Any, settings: Any) -> tuple[Any, Any]:

@@ -40,6 +40,8 @@ class Bridge:
         operands = pytree.tree_map(self._take, (node.args, node.kwargs), (args, kwargs))
         args, kwargs = _with_shared_sizes((node.args, node.kwargs), operands)
         result = function(self._net, *args, **kwargs)
+        if not all(isinstance(leaf, Tensor | Size) for leaf in pytree.tree_leaves(result)):
+            raise TypeError(f"the converter returned {result}, not tensors or sizes")
         if isinstance(result, Tensor):
             result = self._conform(result, traced(node))
         self._values[node] = result

@@ -12,26 +12,16 @@ from torch.fx import Node
 from ._compat import MOVES_INT8_AND_FP8, ConverterRegistry
 from .builder import MAX_RANK
 from .dtypes import TO_TENSORRT
+from .eight_bit import eight_bit_obstacle
 from .nodes import describe, is_size, tensors_of, traced
 from .registry import is_claimed
 
-aten = torch.ops.aten
 log = logging.getLogger(__package__)
 
 # Where a node that is left to PyTorch keeps the reason.
 OBSTACLE = "torchtrt_dyn_obstacle"
 
 _NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
-_MOVES_DATA = {
-    aten._reshape_copy.default,
-    aten.clone.default,
-    aten.flip.default,
-    aten.permute.default,
-    aten.select.int,
-    aten.slice.Tensor,
-    aten.squeeze.dim,
-    aten.unsqueeze.default,
-}
 
 
 @contextmanager
@@ -66,7 +56,7 @@ def _obstacle(node: Node, truncate_double: bool) -> str | None:
             is_hopeless = tensor.dtype in _NO_ARITHMETIC and tensor.ndim and source.op != "get_attr"
             if is_hopeless or (is_ours and not _is_movable(tensor.dtype)):
                 return f"TensorRT cannot compute with {tensor.dtype}"
-    return (_argument_obstacle(node) or _narrow_dtype_obstacle(node)) if is_ours else None
+    return (_argument_obstacle(node) if is_ours else None) or eight_bit_obstacle(node)
 
 
 def _is_movable(dtype: torch.dtype) -> bool:
@@ -80,26 +70,3 @@ def _argument_obstacle(node: Node) -> str | None:
         if not (is_size(source) or isinstance(traced(source), torch.Tensor)):
             return f"its argument {traced(source)} is symbolic, but not an integer"
     return None
-
-
-def _narrow_dtype_obstacle(node: Node) -> str | None:
-    dtypes = {tensor.dtype for tensor in tensors_of(node)}
-    if torch.uint8 in dtypes and not all(map(_can_read_uint8_as_float, node.users)):
-        return "TensorRT has torch.uint8 only at an engine's edge, and the next operator needs it"
-    if torch.float8_e4m3fn in dtypes and not all(
-        u.op == "output" or is_claimed(u) for u in node.users
-    ):
-        return "TensorRT only dequantizes torch.float8_e4m3fn, and the next operator does more"
-    return None
-
-
-def _can_read_uint8_as_float(user: Node) -> bool:
-    """Whether `user` computes the same from uint8 values that are held as float32."""
-    if user.op == "output" or is_claimed(user):
-        return True
-    if user.target in _MOVES_DATA:
-        return all(map(_can_read_uint8_as_float, user.users))
-    result = getattr(traced(user), "dtype", None)
-    if user.target is aten._to_copy.default:
-        return result not in (torch.uint8, torch.int8)
-    return result == torch.float32 and torch.Tag.pointwise in getattr(user.target, "tags", ())

@@ -1,5 +1,6 @@
 """Every change that the pack makes to Torch-TensorRT is a hook here, so all can be undone."""
 
+import atexit
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,6 +11,9 @@ _hooks: list[Hook] = []
 _applied = ExitStack()
 _lock = threading.Lock()
 _open_blocks = 0
+
+# Left to the garbage collector, the hooks would end after the modules that they use.
+atexit.register(_applied.close)
 
 
 def install(hook: Hook) -> None:

@@ -12,6 +12,9 @@ from ..dtypes import TO_TORCH
 from ..errors import EngineError, NotVerifiedError
 from .layers import EVALUATORS
 from .layers.base import Layer
+from .loops import Loop, Values
+
+Step = Layer | Loop
 
 
 class Network:
@@ -34,27 +37,36 @@ class Network:
             for tensor, spec, value in zip(self.inputs, self._specs, inputs, strict=True)
         }
         readers = Counter([*self.outputs, *(t for layer in schedule for t in layer.inputs)])
-        for layer in schedule:
-            operands = [None if tensor is None else values[tensor] for tensor in layer.inputs]
-            values.update(zip(layer.outputs, _run(layer, operands), strict=True))
-            readers.subtract(layer.inputs)
-            for tensor in layer.inputs:
+        for step in schedule:
+            if isinstance(step, Loop):
+                step.run(values, _run)
+            else:
+                _run(step, values)
+            readers.subtract(step.inputs)
+            for tensor in step.inputs:
                 if not readers[tensor]:
                     values.pop(tensor, None)
         return [values[t].clone(memory_format=torch.contiguous_format) for t in self.outputs]
 
-    def _schedule(self) -> list[Layer]:
-        """The layers that an output or an assertion needs, each after its inputs."""
-        producers = {tensor: layer for layer in self.layers for tensor in layer.outputs}
+    def _schedule(self) -> list[Step]:
+        """The steps that an output or an assertion needs, each after its inputs."""
+        steps: list[Step] = [
+            Loop(layer, self.layers) if layer.type_name == "LOOP_OUTPUT" else layer
+            for layer in self.layers
+        ]
+        producers = {tensor: step for step in steps for tensor in step.outputs}
         pending = [producers[tensor] for tensor in self.outputs if tensor in producers]
-        pending += [layer for layer in self.layers if layer.kind == "ASSERTION"]
-        needs: dict[Layer, list[Layer]] = {}
+        pending += [step for step in steps if step.type_name == "ASSERTION"]
+        needs: dict[Step, list[Step]] = {}
         while pending:
-            layer = pending.pop()
-            if layer not in needs:
-                needs[layer] = [producers[tensor] for tensor in layer.inputs if tensor in producers]
-                pending += needs[layer]
-        if lacking := sorted({layer.kind for layer in needs} - EVALUATORS.keys()):
+            step = pending.pop()
+            if step not in needs:
+                needs[step] = [producers[tensor] for tensor in step.inputs if tensor in producers]
+                pending += needs[step]
+        kinds = {
+            layer.type_name for s in needs for layer in (s.body if isinstance(s, Loop) else [s])
+        }
+        if lacking := sorted(kinds - EVALUATORS.keys()):
             raise NotVerifiedError(f"the CPU evaluation lacks these layers: {', '.join(lacking)}")
         return list(TopologicalSorter(needs).static_order())
 
@@ -77,9 +89,10 @@ def _checked_input(tensor: trt.ITensor, spec: Any, value: torch.Tensor | int) ->
     return value
 
 
-def _run(layer: Layer, operands: list[torch.Tensor | None]) -> list[torch.Tensor]:
+def _run(layer: Layer, values: Values) -> None:
+    operands = [None if tensor is None else values[tensor] for tensor in layer.inputs]
     try:
-        results = pytree.tree_leaves(EVALUATORS[layer.kind](layer, *operands))
+        results = pytree.tree_leaves(EVALUATORS[layer.type_name](layer, *operands))
     except NotVerifiedError:
         raise
     except NotImplementedError as error:
@@ -97,4 +110,4 @@ def _run(layer: Layer, operands: list[torch.Tensor | None]) -> list[torch.Tensor
                 f"the CPU evaluation of {layer.name} gave {result.dtype}{list(result.shape)}, "
                 f"but TensorRT expects {dtype}{list(shape)}"
             )
-    return results
+        values[tensor] = result

@@ -119,7 +119,7 @@ def requantize(layer: Layer, x: Tensor, scale: Tensor, zero: Tensor | None = Non
     fp8 = torch.float8_e4m3fn
     if fp8 not in (x.dtype, layer.dtype) or scale.numel() != 1 or zero is not None:
         raise NotVerifiedError(f"the CPU evaluation quantizes only whole fp8 tensors: {layer.name}")
-    if layer.kind == "DEQUANTIZE":
+    if layer.type_name == "DEQUANTIZE":
         return (x.float() * scale.item()).to(layer.dtype)
     largest = torch.finfo(fp8).max
     return (x.float() / scale.item()).clamp(-largest, largest).to(fp8)

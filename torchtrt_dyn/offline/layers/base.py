@@ -24,9 +24,15 @@ class Layer:
     """One layer. Attributes that are not defined here are TensorRT's own."""
 
     def __init__(self, layer: trt.ILayer, recorded: Mapping[str, torch.Tensor]) -> None:
-        self.kind: str = layer.type.name
-        if self.kind in EVALUATORS:
-            layer.__class__ = _CLASSES[f"I{self.kind.replace('_', '')}LAYER"]
+        self.type_name: str = layer.type.name
+        self.is_loop_boundary = self.type_name in (
+            "TRIP_LIMIT",
+            "ITERATOR",
+            "RECURRENCE",
+            "LOOP_OUTPUT",
+        )
+        if self.type_name in EVALUATORS or self.is_loop_boundary:
+            layer.__class__ = _CLASSES[f"I{self.type_name.replace('_', '')}LAYER"]
         self._layer = layer
         self._recorded = recorded
         self.inputs = [layer.get_input(i) for i in range(layer.num_inputs)]

@@ -118,7 +118,7 @@ def einsum(layer: Layer, *operands: Tensor) -> Tensor:
     return torch.einsum(layer.equation, *operands)
 
 
-@evaluates("ATTENTION_OUTPUT")
+@evaluates("ATTENTION_INPUT")
 @in_float32
 def attention(
     layer: Layer,
@@ -131,7 +131,7 @@ def attention(
     settings = layer.attention
     layer.choose(settings.norm_op, {"SOFTMAX": None})
     if any(extra is not None for extra in more):
-        raise NotVerifiedError(f"the CPU evaluation lacks ragged or fp8 attention, in {layer.name}")
+        raise NotVerifiedError(f"the CPU evaluation lacks ragged attention, in {layer.name}")
     rows, columns = query.shape[-2], key.shape[-2]
     kind = settings.causal_kind.name if hasattr(settings, "causal_kind") else None
     if kind == "LOWER_RIGHT":
@@ -139,3 +139,11 @@ def attention(
     elif kind == "UPPER_LEFT" or (kind is None and settings.causal):
         mask = torch.ones(rows, columns, dtype=torch.bool).tril()
     return F.scaled_dot_product_attention(query, key, value, mask, scale=1.0, enable_gqa=True)
+
+
+@evaluates("ATTENTION_OUTPUT")
+def attention_output(layer: Layer, result: Tensor, *more: Tensor | None) -> Tensor:
+    """TensorRT splits attention into two layers. The first has all the operands."""
+    if any(extra is not None for extra in more):
+        raise NotVerifiedError(f"the CPU evaluation lacks fp8 attention, in {layer.name}")
+    return result
