@@ -116,5 +116,5 @@ def test_each_mode_takes_each_dtype(row):
 def test_circular_is_one_wrap_slice(row, entry):
     with compiled(row, entry, device=CPU) as model:
         on_data = [layer for layer in model.layers if len(layer.outputs[0].shape) == 4]
-    moves = [layer for layer in on_data if layer.kind != "IDENTITY"]
-    assert [(layer.kind, layer.mode.name) for layer in moves] == [("SLICE", "WRAP")]
+    moves = [layer for layer in on_data if layer.type_name != "IDENTITY"]
+    assert [(layer.type_name, layer.mode.name) for layer in moves] == [("SLICE", "WRAP")]

@@ -1,0 +1,8 @@
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The reference must be as exact on a GPU as on the CPU.
+torch.backends.cudnn.allow_tf32 = False

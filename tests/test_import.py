@@ -1,0 +1,62 @@
+"""What importing the package does to a fresh process."""
+
+import subprocess
+import sys
+
+
+def run(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_import_leaves_cuda_and_the_loading_of_engines_alone():
+    done = run("""
+import torch
+functions = lambda: {k: v for k, v in vars(torch.cuda).items() if callable(v)}
+before = functions()
+import torchtrt_dyn
+assert before.items() <= functions().items()
+from torch_tensorrt.dynamo import _compiler
+assert _compiler.convert_module.__module__.startswith("torch_tensorrt.")
+assert all(hasattr(torchtrt_dyn, name) for name in torchtrt_dyn.__all__)
+""")
+    assert done.returncode == 0, done.stderr
+
+
+def test_disabled_restores_every_table_and_function():
+    done = run("""
+import sys, torch
+from unittest.mock import patch
+with patch.multiple(torch.cuda, get_device_capability=lambda *_: (8, 9), current_device=lambda: 0):
+    import torch_tensorrt
+from torch_tensorrt.dynamo.conversion._ConverterRegistry import DYNAMO_ATEN_CONVERTERS
+from torch_tensorrt.dynamo.lowering._decomposition_groups import TORCH_TRT_DECOMPOSITIONS
+from torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass import ATEN_POST_LOWERING_PASSES
+
+owners = [m for name, m in sys.modules.items() if name.startswith("torch_tensorrt.")]
+owners += [v for m in owners for v in vars(m).values() if isinstance(v, type)]
+
+def state():
+    return (
+        {target: list(found) for target, found in DYNAMO_ATEN_CONVERTERS.items()},
+        dict(TORCH_TRT_DECOMPOSITIONS),
+        list(ATEN_POST_LOWERING_PASSES.passes),
+        dict(torch.ops.aten._pad_circular.default.py_kernels),
+        [{k: id(v) for k, v in vars(owner).items() if callable(v)} for owner in owners],
+    )
+
+stock = state()
+import torchtrt_dyn
+on = state()
+assert on != stock
+with torchtrt_dyn.disabled():
+    assert state() == stock
+assert state()[0] == on[0]
+""")
+    assert done.returncode == 0, done.stderr
+
+
+def test_without_a_stack_the_import_says_what_to_install():
+    done = run("import sys; sys.modules['torch_tensorrt'] = None; import torchtrt_dyn")
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith("ImportError")
+    assert "torchtrt-dyn[trt]" in last and "torchtrt-dyn[rtx]" in last
