@@ -4,6 +4,7 @@ An input is written as its dimensions, such as "b,8,2*h,w:half". A letter is a d
 by every input that names it.
 """
 
+import itertools
 import random
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -76,6 +77,11 @@ class Case:
         shapes = [[factor * sizes[letter] for factor, letter in axes] for axes in self.axes()]
         dtypes = [getattr(torch, spec.partition(":")[2] or "float") for spec in self.inputs]
         return [_random(*pair, generator).to(device) for pair in zip(shapes, dtypes, strict=True)]
+
+    def every_size(self):
+        letters = self.letters("dynamic")
+        spans = (range(self.range(k)[0], self.range(k)[2] + 1) for k in letters)
+        return [dict(zip(letters, sizes, strict=True)) for sizes in itertools.product(*spans)]
 
     def sweep(self, letters):
         """Sizes to run at: the example, both ends, and seeded draws between."""

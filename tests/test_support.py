@@ -28,7 +28,7 @@ ROWS = [
         lambda x: F.pad(x, (1, 2), value=200) + F.pad(x, (2, 1), value=200),
         "b,t:uint8",
     ),
-    case("uint8_made_by_stock", lambda x: x.mT.tile(2, 1), "b,t:uint8"),
+    case("uint8_made_by_stock", lambda x: x.maximum(x.flip(1)).tile(2, 1), "b,t:uint8"),
 ]
 
 

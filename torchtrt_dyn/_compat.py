@@ -23,6 +23,7 @@ from packaging.version import Version
 from torch._export.utils import _detect_fake_mode_from_gm, _is_preservable_cia_op
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
+from torch._subclasses.fake_impls import op_implementations_dict as FAKE_KERNELS
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.export.exported_program import ExportedProgram, _override_composite_implicit_decomp
 from torch.fx import GraphModule
@@ -63,6 +64,7 @@ with nullcontext() if torch.cuda.is_available() else answering_device_queries():
         ATEN_POST_LOWERING_PASSES,
     )
     from torch_tensorrt.dynamo.partitioning import common as partitioning
+    from torch_tensorrt.dynamo.partitioning._adjacency_partitioner import TRTPartitioner
     from torch_tensorrt.logging import _LOGGER as TENSORRT_LOG
 
 import tensorrt as trt  # noqa: E402
@@ -71,6 +73,7 @@ __all__ = [
     "ATEN_POST_LOWERING_PASSES",
     "DYNAMO_ATEN_CONVERTERS",
     "DYNAMO_CONVERTERS",
+    "FAKE_KERNELS",
     "TENSORRT_LOG",
     "TORCH_TRT_DECOMPOSITIONS",
     "ConversionContext",
@@ -84,6 +87,7 @@ __all__ = [
     "OpOverloadPacket",
     "PythonMod",
     "SymPyValueRangeAnalysis",
+    "TRTPartitioner",
     "ValueRanges",
     "backends",
     "compiler",
@@ -102,6 +106,8 @@ IS_RTX: bool = torch_tensorrt.ENABLED_FEATURES.tensorrt_rtx
 # Earlier releases take every int8 or fp8 tensor for a quantized one, and fail to build.
 MOVES_INT8_AND_FP8 = not IS_RTX or Version(trt.__version__) >= Version("1.5")
 
+UPDATES_CACHES_IN_PLACE = torch.ops.aten.slice_scatter.default in DYNAMO_ATEN_CONVERTERS
+
 
 @contextmanager
 def providing_current_node() -> Iterator[None]:
@@ -117,6 +123,31 @@ def providing_current_node() -> Iterator[None]:
 
     with patch.object(TRTInterpreter, "call_function", call_function):
         yield
+
+
+def keeping_copies() -> AbstractContextManager[object]:
+    """Torch-TensorRT 2.14 drops `.clone()` and `.contiguous()` before it traces.
+
+    Assigning to the copy then changes the original too, and `.contiguous().view()` fails.
+    """
+    stock = getattr(backends, "fold_get_attr_item_calls", None)
+    if stock is None:
+        return nullcontext()
+
+    def fold(graph: GraphModule, *args: Any) -> GraphModule:
+        # Only to fold `.item()` does it need to see through a copy.
+        def ends_in_item(node: torch.fx.Node) -> bool:
+            is_copy = node.target in ("clone", "contiguous", "detach")
+            return node.target == "item" or (is_copy and all(map(ends_in_item, node.users)))
+
+        copies = [node for node in graph.graph.nodes if node.target in ("clone", "contiguous")]
+        for node in copies:
+            if node.op == "call_method" and not ends_in_item(node):
+                node.op, node.target = "call_function", getattr(torch.Tensor, node.target)
+        folded: GraphModule = stock(graph, *args)
+        return folded
+
+    return patch.object(backends, "fold_get_attr_item_calls", fold)
 
 
 def preserving_composites(operators: Iterable[OpOverload]) -> AbstractContextManager[object]:

@@ -7,16 +7,19 @@ import sympy
 import torch
 from torch.fx import Node
 
-from ._compat import ConversionContext, ValueRanges, int_oo, pytree, trt
-from .builder import Builder, Tensor
+from ._compat import ConversionContext, ValueRanges, pytree, trt
+from .builder import Builder
 from .dim import Range, Size, bounds, traced_bounds
-from .dtypes import TO_TENSORRT, carrier
+from .dtypes import carrier
 from .layers import Layers
-from .nodes import is_size, traced
+from .nodes import is_condition, is_size, traced
+from .real import Real
 from .shape_tensors import ShapeTensors
+from .sweep import surely_varies
+from .tensor import Number, Tensor
 
 _INT32 = ValueRanges(-(2**31), 2**31 - 1)
-_ANY_LENGTH = ValueRanges(0, int_oo)
+_ANY_LENGTH = ValueRanges(0, 2**62)  # Below the 2**63 - 1 that stands for an open slice.
 
 
 class Bridge:
@@ -40,7 +43,7 @@ class Bridge:
         operands = pytree.tree_map(self._take, (node.args, node.kwargs), (args, kwargs))
         args, kwargs = _with_shared_sizes((node.args, node.kwargs), operands)
         result = function(self._net, *args, **kwargs)
-        if not all(isinstance(leaf, Tensor | Size) for leaf in pytree.tree_leaves(result)):
+        if not all(isinstance(leaf, Tensor | Number) for leaf in pytree.tree_leaves(result)):
             raise TypeError(f"the converter returned {result}, not tensors or sizes")
         if isinstance(result, Tensor):
             result = self._conform(result, traced(node))
@@ -53,13 +56,14 @@ class Bridge:
         Always a new ITensor: the interpreter renames its outputs, and drops one that repeats.
         """
         is_output = any(user.op == "output" for user in node.users)
-        return pytree.tree_map(lambda value: self._give(value, is_output), self._values[node])
+        return pytree.tree_map(lambda x: self._give(x, node, is_output), self._values[node])
 
     def _take(self, source: object, value: Any) -> Any:
         if not isinstance(source, Node):
             return value
         if source not in self._values:
-            take = self._take_size if is_size(source) else self._take_tensor
+            is_integer = is_size(source) or is_condition(source)
+            take = self._take_size if is_integer else self._take_tensor
             self._values[source] = take(source, value)
         return self._values[source]
 
@@ -69,7 +73,8 @@ class Bridge:
         example = traced(source)
         if isinstance(example, int):
             return example
-        return self._sizes.value(value, source.name, _range(example, ValueRanges.unknown_int()))
+        limits = ValueRanges(0, 1) if is_condition(source) else ValueRanges.unknown_int()
+        return self._sizes.value(value, source.name, _range(example, limits))
 
     def _take_tensor(self, source: Node, value: Any) -> Tensor:
         example = traced(source)
@@ -78,7 +83,7 @@ class Bridge:
             constant = torch.as_tensor(value, device="cpu").to(carrier(example.dtype))
             value = self._layers.constant(constant.contiguous())
         # Stock converters do not always keep to the traced dtype, nor to a scalar's rank.
-        wide = self._cast(value, carrier(example.dtype))
+        wide = self._layers.cast(value, carrier(example.dtype))
         lengths = example.shape if example.ndim == len(wide.shape) else [None] * len(wide.shape)
         shape = tuple(
             n
@@ -86,7 +91,7 @@ class Bridge:
             else self._sizes.axis(wide, i, f"{source.name}.shape[{i}]", _range(lengths[i]))
             for i, n in enumerate(wide.shape)
         )
-        return self._conform(Tensor(wide, shape, example.dtype), example)
+        return self._conform(Tensor(wide, shape, example.dtype, self._net), example)
 
     def _conform(self, x: Tensor, example: object) -> Tensor:
         """Show TensorRT each size that tracing found static: a convolution needs its channels.
@@ -103,30 +108,27 @@ class Bridge:
         for axis, n in static.items():
             if isinstance(x.shape[axis], int) and x.shape[axis] != n:
                 raise ValueError(f"got the shape {x.shape} where PyTorch has {example.shape}")
-        return self._net.reshape(x, [static.get(i, n) for i, n in enumerate(x.shape)])
+        # Tracing takes `x[:2]` to be 2 long, though the engine may be given a batch of 1.
+        shape = [
+            static[i] if i in static and not surely_varies(n) else n for i, n in enumerate(x.shape)
+        ]
+        return self._net.reshape(x, shape)
 
-    def _give(self, value: Tensor | Size, is_output: bool) -> trt.ITensor:
+    def _give(self, value: Tensor | Number, node: Node, is_output: bool) -> trt.ITensor:
+        if isinstance(value, Real | float) or isinstance(traced(node), torch.SymFloat):
+            assert not isinstance(value, Tensor)
+            return self._net.scalar(value, torch.float32).itensor
         if not isinstance(value, Tensor):
             # Stock converters make int32 sizes, and some can take no other.
             narrow = not is_output and bounds(value).issubset(_INT32)
             dtype = trt.DataType.INT32 if narrow else trt.DataType.INT64
+            if is_condition(node):
+                dtype = trt.DataType.BOOL
             return self._layers.add("cast", self._sizes.vector([value]), dtype)
         # Only an engine's inputs and outputs may be uint8; see `support` for who reads the carrier.
         if value.dtype == torch.float8_e4m3fn or (value.dtype == torch.uint8 and is_output):
-            return self._cast(value.itensor, value.dtype)
+            return self._layers.cast(value.itensor, value.dtype)
         return self._layers.add("identity", value.itensor)
-
-    def _cast(self, x: trt.ITensor, dtype: torch.dtype) -> trt.ITensor:
-        target = TO_TENSORRT[dtype]
-        if x.dtype == target:
-            return x
-        if trt.DataType.FP8 not in (x.dtype, target):
-            return self._layers.add("cast", x, target)
-        # TensorRT casts neither to nor from fp8. A scale of one makes these exact.
-        one = self._layers.constant(torch.ones((), dtype=torch.float16, device="cpu"))
-        return self._layers.add(
-            "quantize" if target == trt.DataType.FP8 else "dequantize", x, one, target
-        )
 
 
 def _range(length: object, limits: Range = _ANY_LENGTH) -> Range:
@@ -136,10 +138,13 @@ def _range(length: object, limits: Range = _ANY_LENGTH) -> Range:
 def _with_shared_sizes(sources: Any, operands: Any) -> Any:
     """Where an argument was traced as an axis of an operand, make it that very `Dim`."""
     axes: dict[sympy.Expr, Size] = {}
-    for source, x in zip(pytree.tree_leaves(sources), pytree.tree_leaves(operands), strict=True):
+
+    def note(source: Node, x: object) -> None:
         if isinstance(x, Tensor):
             lengths = zip(source.meta["val"].shape, x.shape, strict=True)
-            axes |= {n.node.expr: size for n, size in lengths if isinstance(n, torch.SymInt)}
+            axes.update({n.node.expr: size for n, size in lengths if isinstance(n, torch.SymInt)})
+
+    pytree.tree_map(note, sources, operands)
 
     def shared(source: object, value: object) -> object:
         example = traced(source)

@@ -148,3 +148,31 @@ def _ordered(a: Size, b: Size) -> tuple[Size, Size] | None:
     if gap.lower >= 0:
         return a, b
     return (b, a) if gap.upper <= 0 else None
+
+
+def clamp(size: Size, low: Size, high: Size) -> Size:
+    return minimum(maximum(size, low), high)
+
+
+def ceil_divide(a: Size, b: Size) -> Size:
+    """`math.ceil(a / b)` for a positive `b`."""
+    return (a + b - 1) // b
+
+
+# A condition is a size that is 1 where it holds and 0 elsewhere, so `*` is "and".
+
+
+def less(a: Size, b: Size) -> Size:
+    return clamp(b - a, 0, 1)
+
+
+def at_most(a: Size, b: Size) -> Size:
+    return less(a, b + 1)
+
+
+def equal(a: Size, b: Size) -> Size:
+    return at_most(a, b) * at_most(b, a)
+
+
+def choose(condition: Size, then: Size, otherwise: Size) -> Size:
+    return otherwise + condition * (then - otherwise)

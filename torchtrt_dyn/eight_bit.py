@@ -12,17 +12,6 @@ from .registry import is_claimed
 
 aten = torch.ops.aten
 
-_MOVES_DATA = {
-    aten._reshape_copy.default,
-    aten.clone.default,
-    aten.flip.default,
-    aten.permute.default,
-    aten.select.int,
-    aten.slice.Tensor,
-    aten.squeeze.dim,
-    aten.unsqueeze.default,
-}
-
 
 def eight_bit_obstacle(node: Node) -> str | None:
     if _dtype(node) == torch.uint8 and not (_is_carried(node) or _stays_at_the_edge(node)):
@@ -39,16 +28,12 @@ def _dtype(node: Node) -> torch.dtype | None:
 
 def _is_carried(node: Node) -> bool:
     """Whether the uint8 result of `node` is held as float32."""
-    if is_claimed(node):
-        return all(map(_reads_carrier, node.users))
-    return node.target in _MOVES_DATA and _is_carried(node.all_input_nodes[0])
+    return is_claimed(node) and all(map(_reads_carrier, node.users))
 
 
 def _reads_carrier(user: Node) -> bool:
     if user.op == "output" or is_claimed(user):
         return True
-    if user.target in _MOVES_DATA:
-        return all(map(_reads_carrier, user.users))
     if user.target is aten._to_copy.default:
         return _dtype(user) not in (torch.uint8, torch.int8)
     is_pointwise = torch.Tag.pointwise in getattr(user.target, "tags", ())
@@ -61,4 +46,4 @@ def _stays_at_the_edge(node: Node) -> bool:
     if node.target is aten._to_copy.default:
         return all(user.op == "output" for user in node.users)
     # A plugin may have its own use for bytes.
-    return node.target is aten.clone.default or getattr(node.target, "namespace", None) != "aten"
+    return getattr(node.target, "namespace", None) != "aten"

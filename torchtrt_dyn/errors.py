@@ -1,4 +1,15 @@
-"""The exception types."""
+"""The exception and warning types."""
+
+import warnings
+
+
+class GuardWarning(UserWarning):
+    """At some size in its profile, the engine may not give eager PyTorch's answer."""
+
+
+def warn(message: str) -> None:
+    # The message has the model's own source line. No frame near this one is the user's.
+    warnings.warn(message, GuardWarning, stacklevel=2)
 
 
 class ConversionError(RuntimeError):

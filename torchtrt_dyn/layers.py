@@ -4,8 +4,10 @@ import itertools
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from ._compat import ConversionContext, get_trt_tensor, trt
+from .dtypes import TO_TENSORRT
 
 
 class Layers:
@@ -15,14 +17,16 @@ class Layers:
         self._ctx = ctx
         self._serial = itertools.count()
 
+    @property
+    def node(self) -> Node:
+        node: Node = self._ctx.current_node
+        return node
+
     def add(
         self, kind: str, *args: Any, inputs: dict[int, trt.ITensor] | None = None, **settings: Any
     ) -> trt.ITensor:
         """Call `network.add_<kind>(*args)`, then set the layer's further inputs and attributes."""
-        layer = getattr(self._ctx.net, f"add_{kind}")(*args)
-        if layer is None:
-            raise ValueError(f"TensorRT refused a {kind} layer; its log says why")
-        layer.name = self._name(kind)
+        layer = self._new(kind, *args)
         for index, tensor in (inputs or {}).items():
             layer.set_input(index, tensor)
         for attribute, value in settings.items():
@@ -35,7 +39,26 @@ class Layers:
         # Torch-TensorRT keeps the memory alive until the build, and lists it for refit.
         return get_trt_tensor(self._ctx, value, self._name("constant"))
 
+    def cast(self, x: trt.ITensor, dtype: torch.dtype) -> trt.ITensor:
+        target = TO_TENSORRT[dtype]
+        if x.dtype == target:
+            return x
+        if trt.DataType.FP8 not in (x.dtype, target):
+            return self.add("cast", x, target)
+        # TensorRT casts neither to nor from fp8. A scale of one makes these exact.
+        one = self.constant(torch.ones((), dtype=torch.float16, device="cpu"))
+        return self.add("quantize" if target == trt.DataType.FP8 else "dequantize", x, one, target)
+
+    def assertion(self, condition: trt.ITensor, message: str) -> None:
+        self._new("assertion", condition, message)
+
+    def _new(self, kind: str, *args: Any) -> trt.ILayer:
+        layer = getattr(self._ctx.net, f"add_{kind}")(*args)
+        if layer is None:
+            raise ValueError(f"TensorRT refused a {kind} layer; its log says why")
+        layer.name = self._name(kind)
+        return layer
+
     def _name(self, kind: str) -> str:
         # Refit finds constants by name, so a name depends on the graph alone.
-        node = self._ctx.current_node
-        return f"[{kind.upper()}]-[torchtrt_dyn]-[{node.name}#{next(self._serial)}]"
+        return f"[{kind.upper()}]-[torchtrt_dyn]-[{self.node.name}#{next(self._serial)}]"

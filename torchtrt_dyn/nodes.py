@@ -2,9 +2,11 @@
 
 import re
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 from torch.fx import Node
+from torch.fx.operator_schemas import normalize_function
 
 from ._compat import OpOverload, pytree
 
@@ -22,8 +24,45 @@ def is_size(value: object) -> bool:
     return isinstance(example, int | torch.SymInt) and not isinstance(example, bool)
 
 
+def is_condition(value: object) -> bool:
+    return isinstance(traced(value), bool | torch.SymBool)
+
+
+def is_float(value: object) -> bool:
+    return isinstance(traced(value), float | torch.SymFloat)
+
+
+def cannot_cross_engines(node: Node) -> bool:
+    """A float or a condition that is computed from sizes, and not from a tensor's values."""
+    is_computed = node.op == "call_function" and not isinstance(node.target, OpOverload)
+    return is_computed and (is_float(node) or is_condition(node))
+
+
+def is_dynamic(value: object) -> bool:
+    """Whether a size, a tensor's shape or a list of either has anything symbolic in it."""
+    examples = map(traced, pytree.tree_leaves(value))
+    return any(
+        isinstance(n, torch.SymInt | torch.SymFloat | torch.SymBool)
+        for example in examples
+        for n in getattr(example, "shape", [example])
+    )
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """An ATen node's arguments by name, defaults included."""
+    normalized = normalize_function(
+        cast(OpOverload, node.target), node.args, node.kwargs, normalize_to_only_use_kwargs=True
+    )
+    assert normalized is not None
+    return normalized.kwargs
+
+
 def tensors_of(node: Node) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(traced(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def result_dtype(node: Node) -> torch.dtype:
+    return tensors_of(node)[0].dtype
 
 
 def operator_name(target: object) -> str:

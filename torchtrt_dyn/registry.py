@@ -75,7 +75,17 @@ def converter(
             CONVERTERS.append(Converter(target, function, when))
             switch.install(partial(_offered, CONVERTERS[-1]))
             if isinstance(target, OpOverload):
-                switch.install(partial(_kept_whole, target))
+                decomposition(target)(lambda *args, **kwargs: NotImplemented)
+        return function
+
+    return register
+
+
+def decomposition(operator: OpOverload) -> Callable[[Function], Function]:
+    """Replace Torch-TensorRT's decomposition. Returning NotImplemented keeps the operator whole."""
+
+    def register(function: Function) -> Function:
+        switch.install(partial(_decomposed, operator, function))
         return function
 
     return register
@@ -100,9 +110,8 @@ def _as_target(operator: Target) -> Target:
             choices = ", ".join(f"{operator}.{name}" for name in overloads)
             raise TypeError(f"{operator} has several overloads; name one of {choices}")
         return _as_target(getattr(operator, overloads[0]))
-    is_size_operator = getattr(operator, "__module__", None) in ("_operator", "math") or getattr(
-        operator, "__name__", ""
-    ).startswith("sym_")
+    module, name = getattr(operator, "__module__", None), getattr(operator, "__name__", "")
+    is_size_operator = module in ("_operator", "math", "builtins") or "sym_" in name
     if not (isinstance(operator, OpOverload) or is_size_operator):
         raise TypeError(
             f"{operator!r} never appears in a traced graph; "
@@ -128,9 +137,9 @@ def _offered(entry: Converter) -> Iterator[None]:
 
 
 @contextmanager
-def _kept_whole(operator: OpOverload) -> Iterator[None]:
+def _decomposed(operator: OpOverload, function: Callable[..., Any]) -> Iterator[None]:
     previous = TORCH_TRT_DECOMPOSITIONS.get(operator)
-    TORCH_TRT_DECOMPOSITIONS[operator] = lambda *args, **kwargs: NotImplemented
+    TORCH_TRT_DECOMPOSITIONS[operator] = function
     try:
         yield
     finally:

@@ -36,7 +36,7 @@ class ShapeTensors:
         """The one integer in `tensor`: an engine's input, or a stock converter's result."""
 
         def read() -> trt.ITensor:
-            wide = self._layers.add("cast", tensor, trt.DataType.INT64)
+            wide = self._layers.cast(tensor, torch.int64)
             return wide if len(wide.shape) else self._layers.add("shuffle", wide, reshape_dims=(1,))
 
         dim = unknown(name, within)

@@ -9,11 +9,12 @@ from unittest.mock import patch
 import torch
 from torch.fx import Node
 
-from ._compat import MOVES_INT8_AND_FP8, ConverterRegistry
+from ._compat import DYNAMO_CONVERTERS, MOVES_INT8_AND_FP8, ConverterRegistry
 from .builder import MAX_RANK
 from .dtypes import TO_TENSORRT
 from .eight_bit import eight_bit_obstacle
-from .nodes import describe, is_size, tensors_of, traced
+from .layouts import depends_on_layout
+from .nodes import cannot_cross_engines, describe, is_float, tensors_of, traced
 from .registry import is_claimed
 
 log = logging.getLogger(__package__)
@@ -44,6 +45,10 @@ def leaving_obstacles_to_pytorch() -> Iterator[None]:
 
 
 def _obstacle(node: Node, truncate_double: bool) -> str | None:
+    if depends_on_layout(node):
+        return "as_strided reads memory by a layout that TensorRT lacks"
+    if cannot_cross_engines(node) and not all(map(_is_in_an_engine, node.users)):
+        return "an engine cannot return a Python float or bool"
     is_ours = is_claimed(node)
     for source in (*node.all_input_nodes, node):
         for tensor in tensors_of(source):
@@ -59,6 +64,12 @@ def _obstacle(node: Node, truncate_double: bool) -> str | None:
     return (_argument_obstacle(node) if is_ours else None) or eight_bit_obstacle(node)
 
 
+def _is_in_an_engine(node: Node) -> bool:
+    excluded = getattr(DYNAMO_CONVERTERS.compilation_settings, "torch_executed_ops", ())
+    name = ConverterRegistry.qualified_name_or_str(node.target)
+    return node in DYNAMO_CONVERTERS and name not in excluded
+
+
 def _is_movable(dtype: torch.dtype) -> bool:
     return (
         MOVES_INT8_AND_FP8 if dtype in (torch.int8, torch.float8_e4m3fn) else dtype in TO_TENSORRT
@@ -67,6 +78,6 @@ def _is_movable(dtype: torch.dtype) -> bool:
 
 def _argument_obstacle(node: Node) -> str | None:
     for source in node.all_input_nodes:
-        if not (is_size(source) or isinstance(traced(source), torch.Tensor)):
-            return f"its argument {traced(source)} is symbolic, but not an integer"
+        if is_float(source) and not is_claimed(source):
+            return f"its argument {traced(source)} is a float that no size gives"
     return None

@@ -1,5 +1,17 @@
 """The converters, a file per family. Importing this package registers them."""
 
-from . import arithmetic, pad, shuffle, tile
-
-__all__ = ["arithmetic", "pad", "shuffle", "tile"]
+from . import (  # noqa: F401
+    arithmetic,
+    conditions,
+    factories,
+    floats,
+    pad,
+    pooling,
+    reshaping,
+    resize,
+    scatter,
+    shuffle,
+    slicing,
+    tile,
+    windows,
+)

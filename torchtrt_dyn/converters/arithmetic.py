@@ -9,24 +9,20 @@ import torch
 from torch.fx import Node
 
 from .._compat import pytree
-from ..builder import Builder, Tensor
-from ..dim import Size, maximum, minimum
+from ..builder import Builder
+from ..dim import Size, at_most, bounds, choose, maximum, minimum
 from ..nodes import is_size
 from ..registry import converter
+from ..tensor import Tensor
 
 aten = torch.ops.aten
 
 
 def _has_integer_operands(node: Node) -> bool:
-    return all(map(is_size, pytree.tree_leaves(node.args)))
+    return all(map(is_size, pytree.tree_leaves((node, node.args))))
 
 
-def _has_natural_exponent(node: Node) -> bool:
-    base, exponent = node.args
-    return is_size(base) and isinstance(exponent, int) and exponent >= 0
-
-
-# The same Python operators also act on floats, which stay with stock.
+# The same Python operators also act on floats: see `floats`.
 on_integers = partial(converter, when=_has_integer_operands)
 
 
@@ -78,11 +74,21 @@ def negate(net: Builder, a: Size) -> Size:
     return -a
 
 
-# Export writes a product of equal sizes as a power.
-@converter(operator.pow, when=_has_natural_exponent)
-def power(net: Builder, a: Size, exponent: int) -> Size:
-    """a ** 2"""
-    return prod([a] * exponent)
+@on_integers(operator.abs)
+def absolute(net: Builder, a: Size) -> Size:
+    """abs(a)"""
+    return maximum(a, -a)
+
+
+@on_integers(operator.pow)
+def power(net: Builder, a: Size, b: Size) -> Size:
+    """a ** b"""
+    if isinstance(b, int):
+        return prod([a] * b)
+    net.require(at_most(0, b), "the exponent must not be negative")
+    # One factor for each bit of the exponent. Where a factor does not fit, no result would.
+    factors = [(bit, prod([a] * bit)) for bit in (1, 2, 4, 8, 16, 32) if bit <= bounds(b).upper]
+    return prod(choose(b // bit % 2, f, 1) for bit, f in factors if bounds(f).lower < 2**63)
 
 
 @on_integers(torch.sym_min)

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 import torch
 
 from .._compat import trt
-from ..builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder, Tensor
-from ..dim import Size, maximum, minimum
+from ..builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
+from ..dim import Size, at_most, less, maximum, minimum
 from ..registry import converter
+from ..tensor import Number, Tensor
 
 aten = torch.ops.aten
 
 
 @converter(aten.constant_pad_nd.default)
-def constant_pad(net: Builder, x: Tensor, pad: Sequence[Size], value: Size | float = 0) -> Tensor:
+def constant_pad(net: Builder, x: Tensor, pad: Sequence[Size], value: Number = 0) -> Tensor:
     """pad (constant)"""
+    for n, before, after in zip(reversed(x.shape), pad[::2], pad[1::2], strict=False):
+        kept = n + minimum(before, 0) + minimum(after, 0)
+        net.require(at_most(0, kept), "a negative amount must not crop more than its axis")
     return _pad(net, x, pad, FILL, value)
 
 
@@ -23,7 +27,9 @@ def constant_pad(net: Builder, x: Tensor, pad: Sequence[Size], value: Size | flo
 )
 def reflection_pad(net: Builder, x: Tensor, padding: Sequence[Size]) -> Tensor:
     """pad (reflect)"""
-    return _pad(net, x, padding, REFLECT)
+    for n, amount in _lengths_and_amounts(x, padding):
+        net.require(less(amount, n), "a reflection must be narrower than its axis")
+    return _not_empty(net, _pad(net, x, padding, REFLECT), padding)
 
 
 @converter(
@@ -31,22 +37,34 @@ def reflection_pad(net: Builder, x: Tensor, padding: Sequence[Size]) -> Tensor:
 )
 def replication_pad(net: Builder, x: Tensor, padding: Sequence[Size]) -> Tensor:
     """pad (replicate)"""
-    return _pad(net, x, padding, CLAMP)
+    return _not_empty(net, _pad(net, _not_empty(net, x, padding), padding, CLAMP), padding)
 
 
 @converter(aten._pad_circular.default)
 def circular_pad(net: Builder, x: Tensor, pad: Sequence[Size]) -> Tensor:
     """pad (circular)"""
+    for n, amount in _lengths_and_amounts(x, pad):
+        net.require(at_most(amount, n), "circular padding cannot wrap more than once")
     # Unlike the other modes, this one crops first and then reads only what is left.
     x = _pad(net, x, [minimum(amount, 0) for amount in pad], STRICT)
     return _pad(net, x, [maximum(amount, 0) for amount in pad], WRAP)
 
 
 def _pad(
-    net: Builder, x: Tensor, pad: Sequence[Size], outside: trt.SampleMode, fill: Size | float = 0
+    net: Builder, x: Tensor, pad: Sequence[Size], outside: trt.SampleMode, fill: Number = 0
 ) -> Tensor:
     """`pad` holds a (before, after) pair per axis, from the last axis backwards."""
     pad = [*pad, *[0] * (2 * x.rank - len(pad))]
     before, after = pad[-2::-2], pad[::-2]
     size = [a + n + b for a, n, b in zip(before, x.shape, after, strict=True)]
     return net.window(x, start=[-a for a in before], size=size, outside=outside, fill=fill)
+
+
+def _lengths_and_amounts(x: Tensor, pad: Sequence[Size]) -> list[tuple[Size, Size]]:
+    return [(x.shape[-1 - i // 2], amount) for i, amount in enumerate(pad)]
+
+
+def _not_empty(net: Builder, x: Tensor, pad: Sequence[Size]) -> Tensor:
+    lengths = x.shape[-len(pad) // 2 :]
+    net.require(less(0, sum(lengths)), "the padded axes must not be empty, before or after")
+    return x

@@ -7,9 +7,10 @@ from math import prod
 
 import torch
 
-from ..builder import Builder, Tensor
-from ..dim import Size
+from ..builder import Builder
+from ..dim import Size, equal
 from ..registry import converter
+from ..tensor import Tensor
 
 aten = torch.ops.aten
 
@@ -18,6 +19,7 @@ aten = torch.ops.aten
 def pixel_shuffle(net: Builder, x: Tensor, r: int) -> Tensor:
     """pixel_shuffle"""
     *lead, c, h, w = x.shape
+    net.require(equal(c % r**2, 0), "the square of the factor must divide the channels")
     x = net.reshape(x, (prod(lead), c // r**2, r, r, h, w), then_permute=(0, 1, 4, 2, 5, 3))
     return net.reshape(x, (*lead, c // r**2, h * r, w * r))
 
@@ -26,6 +28,7 @@ def pixel_shuffle(net: Builder, x: Tensor, r: int) -> Tensor:
 def pixel_unshuffle(net: Builder, x: Tensor, r: int) -> Tensor:
     """pixel_unshuffle"""
     *lead, c, h, w = x.shape
+    net.require(equal(h % r + w % r, 0), "the factor must divide the height and the width")
     x = net.reshape(x, (prod(lead), c, h // r, r, w // r, r), then_permute=(0, 1, 3, 5, 2, 4))
     return net.reshape(x, (*lead, c * r**2, h // r, w // r))
 
@@ -34,5 +37,6 @@ def pixel_unshuffle(net: Builder, x: Tensor, r: int) -> Tensor:
 def channel_shuffle(net: Builder, x: Tensor, groups: Size) -> Tensor:
     """channel_shuffle"""
     b, c, *rest = x.shape
+    net.require(equal(c % groups, 0), "the number of groups must divide the channels")
     x = net.reshape(x, (b, groups, c // groups, prod(rest)), then_permute=(0, 2, 1, 3))
     return net.reshape(x, (b, c, *rest))

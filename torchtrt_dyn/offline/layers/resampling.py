@@ -27,12 +27,15 @@ def resize(layer: Layer, x: Tensor, shape: Tensor | None = None) -> Tensor:
 
 
 def _coordinates(layer: Layer, n: int, size: int) -> Tensor:
-    """Where each of `size` outputs lies in an input of length `n`."""
-    i = torch.arange(size, dtype=torch.float64)
+    """Where each of `size` outputs lies in an input of length `n`.
+
+    TensorRT documents these formulas but not their precision. float32 is assumed.
+    """
+    i = torch.arange(size, dtype=torch.float32)
     formulas = {
-        "ASYMMETRIC": i * n / size,
-        "HALF_PIXEL": (i + 0.5) * n / size - 0.5,
-        "ALIGN_CORNERS": i * (n - 1) / max(size - 1, 1),
+        "ASYMMETRIC": i * (n / size),
+        "HALF_PIXEL": (i + 0.5) * (n / size) - 0.5,
+        "ALIGN_CORNERS": i * ((n - 1) / max(size - 1, 1)),
     }
     return layer.choose(layer.coordinate_transformation, formulas)
 

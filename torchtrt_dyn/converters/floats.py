@@ -1,0 +1,98 @@
+"""Python's float arithmetic on sizes, and the ways back to an integer or into a tensor."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from ..builder import Builder
+from ..dim import Size
+from ..nodes import is_float, is_size, result_dtype
+from ..real import CEIL, FLOOR, ROUND, TRUNC, Operand, Real, Rounding
+from ..registry import converter, is_claimed
+from ..tensor import Tensor
+
+aten = torch.ops.aten
+
+_FUNCTIONS: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.pow: np.power,
+    torch.sym_min: np.minimum,
+    torch.sym_max: np.maximum,
+    torch._sym_sqrt: np.sqrt,  # type: ignore[attr-defined]
+}
+_ROUNDINGS: dict[Any, Rounding] = {
+    math.floor: FLOOR,
+    math.ceil: CEIL,
+    math.trunc: TRUNC,
+    torch.sym_int: TRUNC,
+    round: ROUND,
+}
+
+
+def is_from_sizes(value: object) -> bool:
+    """A float from `.item()` is not."""
+    return is_size(value) or (
+        is_float(value) and (not isinstance(value, Node) or is_claimed(value))
+    )
+
+
+def _has_such_operands(node: Node) -> bool:
+    return all(is_from_sizes(value) for value in node.args if value is not None)
+
+
+on_floats = partial(converter, when=lambda node: is_float(node) and _has_such_operands(node))
+
+
+@on_floats(*_FUNCTIONS)
+def calculate(net: Builder, *operands: Operand) -> Real:
+    """the same with floats; a / b, sqrt"""
+    if net.node.target is operator.pow and isinstance(operands[1], float) and operands[1] == 0.5:
+        return Real(np.sqrt, operands[:1])
+    return Real(_FUNCTIONS[net.node.target], operands)
+
+
+@on_floats(torch.sym_float)
+def sym_float(net: Builder, a: Operand) -> Operand:
+    """float(a)"""
+    return a
+
+
+@on_floats(operator.neg)
+def negate(net: Builder, a: Operand) -> Real:
+    """-a"""
+    return Real(np.subtract, (0, a))
+
+
+@converter(*_ROUNDINGS, when=lambda node: is_size(node) and _has_such_operands(node))
+def to_integer(net: Builder, a: Operand, digits: None = None) -> Size:
+    """floor, ceil, trunc, int, round"""
+    return net.to_integer(a, _ROUNDINGS[net.node.target])
+
+
+_WITH_TENSORS: dict[Any, Callable[[Tensor, Operand], Tensor]] = {
+    aten.add.Tensor: operator.add,
+    aten.sub.Tensor: operator.sub,
+    aten.mul.Tensor: operator.mul,
+    aten.div.Tensor: operator.truediv,
+}
+
+
+def _has_symbolic_float(node: Node) -> bool:
+    other = node.args[1]
+    return isinstance(other, Node) and is_float(other) and is_claimed(other) and not node.kwargs
+
+
+@converter(*_WITH_TENSORS, when=_has_symbolic_float)
+def with_tensor(net: Builder, x: Tensor, other: Operand) -> Tensor:
+    """a tensor and a float from sizes, as in x * n ** -0.5"""
+    result = _WITH_TENSORS[net.node.target](net.cast(x, torch.float32), other)
+    return net.cast(result, result_dtype(net.node))

@@ -1,0 +1,74 @@
+"""Adaptive pooling: bin `i` of `m` covers `floor(i * n / m)` up to `ceil((i + 1) * n / m)`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.fx import Node
+
+from .._compat import trt
+from ..builder import Builder, with_axis
+from ..dim import Size, always_equal, ceil_divide, less, maximum, minimum
+from ..nodes import is_dynamic, tensors_of
+from ..registry import converter
+from ..tensor import Op, Tensor
+
+aten = torch.ops.aten
+Reduce = trt.ReduceOperation
+
+
+def _has_dynamic_bins(node: Node) -> bool:
+    (x,), sizes = tensors_of(node.all_input_nodes[0]), node.args[1]
+    assert isinstance(sizes, Sequence)
+    return is_dynamic([*x.shape[-len(sizes) :], *sizes])
+
+
+@converter(
+    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=_has_dynamic_bins
+)
+def adaptive_avg_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> Tensor:
+    """adaptive_avg_pool"""
+    wide = net.cast(x, torch.float32)
+    return net.cast(_pool(net, wide, output_size, Reduce.AVG), x.dtype)
+
+
+def _has_no_use_for_indices(node: Node) -> bool:
+    return all(user.args[1:] == (0,) for user in node.users)
+
+
+@converter(
+    aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default, when=_has_no_use_for_indices
+)
+def adaptive_max_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> list[Tensor]:
+    """adaptive_max_pool, without indices"""
+    return [_pool(net, x, output_size, Reduce.MAX)]
+
+
+def _pool(net: Builder, x: Tensor, sizes: Sequence[Size], op: trt.ReduceOperation) -> Tensor:
+    for axis, bins in enumerate(sizes, start=x.rank - len(sizes)):
+        n = x.shape[axis]
+        net.require(less(0, n), "a pooled axis must not be empty")
+        if always_equal(n, bins):
+            continue
+        if always_equal(n % maximum(bins, 1), 0):
+            even = net.reshape(x, with_axis(x.shape, axis, bins, n // maximum(bins, 1)))
+            x = net.reduce(op, even, axis + 1)
+        else:
+            x = _pool_unevenly(net, x, axis, bins, op)
+    return x
+
+
+def _pool_unevenly(
+    net: Builder, x: Tensor, axis: int, bins: Size, op: trt.ReduceOperation
+) -> Tensor:
+    n, trailing = x.shape[axis], (1,) * (x.rank - axis - 1)
+    widest = minimum(ceil_divide(n, bins) + 1, n)
+    scaled = net.reshape(net.arange(bins, torch.int64) * n, (bins, 1))
+    first, last = scaled // bins, (scaled + (n - 1)) // bins
+    positions = first + net.arange(widest, torch.int64)
+    # A narrower bin repeats its last element, which changes no maximum.
+    values = net.gather(x, axis, net.combine(Op.MIN, positions, last))
+    if op == Reduce.MAX:
+        return net.reduce(op, values, axis + 1)
+    is_repeat = net.reshape(positions > last, (bins, widest, *trailing))
+    counts = net.reshape(net.cast(last - first + 1, x.dtype), (bins, *trailing))
+    return net.reduce(Reduce.SUM, net.where(is_repeat, 0, values), axis + 1) / counts

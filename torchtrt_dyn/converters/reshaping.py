@@ -1,0 +1,73 @@
+"""The same elements under another shape."""
+
+from collections.abc import Sequence
+from math import prod
+
+import torch
+
+from ..builder import Builder, with_axis
+from ..dim import Size, always_equal, maximum
+from ..nodes import tensors_of
+from ..registry import converter
+from ..tensor import Tensor
+
+aten = torch.ops.aten
+
+
+# Stock's decomposition of `view` must stay: PyTorch retraces a view against strides that the
+# decompositions before it have changed.
+@converter(aten._reshape_copy.default)
+def reshape(net: Builder, x: Tensor, size: Sequence[Size]) -> Tensor:
+    """view, reshape, flatten"""
+    shape = list(size)
+    for axis, n in enumerate(size):
+        if always_equal(n, -1):
+            shape[axis] = _inferred(net, axis, prod(x.shape), prod(with_axis(size, axis)))
+    return net.reshape(x, shape)
+
+
+def _inferred(net: Builder, axis: int, total: Size, others: Size) -> Size:
+    """A -1 would hide a static size from TensorRT, and fails on an empty tensor."""
+    (example,) = tensors_of(net.node)
+    if isinstance(static := example.shape[axis], int):
+        return static
+    return total // maximum(others, 1)
+
+
+@converter(aten.permute.default)
+def permute(net: Builder, x: Tensor, dims: Sequence[int]) -> Tensor:
+    """permute, transpose, movedim"""
+    return net.permute(x, dims)
+
+
+@converter(aten.unsqueeze.default)
+def unsqueeze(net: Builder, x: Tensor, dim: int) -> Tensor:
+    """unsqueeze"""
+    axis = dim % (x.rank + 1)
+    return net.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@converter(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def squeeze(net: Builder, x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """squeeze"""
+    (example,) = tensors_of(net.node.all_input_nodes[0])
+    dims = range(x.rank) if dim is None else [dim] if isinstance(dim, int) else dim
+    axes = {axis % x.rank for axis in dims} if x.rank else set()
+    gone = {axis for axis in axes if isinstance(n := example.shape[axis], int) and n == 1}
+    return net.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in gone])
+
+
+@converter(aten.clone.default)
+def clone(net: Builder, x: Tensor, memory_format: torch.memory_format | None = None) -> Tensor:
+    """clone, contiguous"""
+    return x
+
+
+@converter(aten.cat.default)
+def cat(net: Builder, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """cat, stack"""
+    (example,) = tensors_of(net.node)
+    # A 1-D empty tensor may stand among tensors of any rank.
+    parts = [net.cast(x, example.dtype) for x in tensors if x.rank == example.ndim]
+    filled = [x for x in parts if not always_equal(x.shape[dim], 0)]
+    return net.concat(filled or parts[:1], dim)

@@ -1,0 +1,149 @@
+"""Interpolation."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+import torch
+
+from .._compat import trt
+from ..builder import Builder
+from ..calculator import Unary
+from ..dim import Size, equal, less
+from ..real import FLOOR, Real
+from ..registry import converter
+from ..sweep import always_holds
+from ..tensor import Op, Tensor
+
+aten = torch.ops.aten
+Mode = trt.InterpolationMode
+Grid = trt.ResizeCoordinateTransformation
+
+_CUBIC_COEFFICIENT = -0.75
+
+
+@converter(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
+def nearest(
+    net: Builder, x: Tensor, output_size: Sequence[Size] | None, factors: Sequence[float] | None
+) -> Tensor:
+    """interpolate (nearest)"""
+    return _resize(net, x, output_size, factors, Mode.NEAREST, Grid.ASYMMETRIC)
+
+
+@converter(
+    aten._upsample_nearest_exact1d.vec,
+    aten._upsample_nearest_exact2d.vec,
+    aten._upsample_nearest_exact3d.vec,
+)
+def nearest_exact(
+    net: Builder, x: Tensor, output_size: Sequence[Size] | None, factors: Sequence[float] | None
+) -> Tensor:
+    """interpolate (nearest-exact)"""
+    return _resize(net, x, output_size, factors, Mode.NEAREST, Grid.HALF_PIXEL)
+
+
+@converter(
+    aten.upsample_linear1d.vec,
+    aten.upsample_bilinear2d.vec,
+    aten.upsample_trilinear3d.vec,
+    aten.upsample_bicubic2d.vec,
+)
+def smooth(
+    net: Builder,
+    x: Tensor,
+    output_size: Sequence[Size] | None,
+    align_corners: bool,
+    factors: Sequence[float] | None,
+) -> Tensor:
+    """interpolate (linear, cubic)"""
+    mode = Mode.CUBIC if net.node.target is aten.upsample_bicubic2d.vec else Mode.LINEAR
+    grid = Grid.ALIGN_CORNERS if align_corners else Grid.HALF_PIXEL
+    return _resize(net, x, output_size, factors, mode, grid)
+
+
+def _resize(
+    net: Builder,
+    x: Tensor,
+    sizes: Sequence[Size] | None,
+    factors: Sequence[float] | None,
+    mode: trt.InterpolationMode,
+    grid: trt.ResizeCoordinateTransformation,
+) -> Tensor:
+    lengths, dtype = x.shape[2:], x.dtype
+    scaled = list(zip(lengths, factors, strict=True)) if factors else []
+    sizes = sizes or [net.to_integer(Real(np.multiply, pair), FLOOR) for pair in scaled]
+    for n in (*lengths, *sizes):
+        net.require(less(0, n), "the input's and the output's sizes must be positive")
+
+    # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
+    steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)
+    if steps_agree:
+        rounding = "HALF_UP" if grid == Grid.HALF_PIXEL else "FLOOR"
+        return net.resize(
+            x,
+            (*x.shape[:2], *sizes),
+            resize_mode=mode,
+            coordinate_transformation=grid,
+            nearest_rounding=getattr(trt.ResizeRoundMode, rounding),
+            cubic_coeff=_CUBIC_COEFFICIENT,
+        )
+    x = x if mode == Mode.NEAREST else net.cast(x, torch.float32)
+    for axis, (size, (_, factor)) in enumerate(zip(sizes, scaled, strict=True), start=2):
+        x = _resample(net, x, axis, size, factor, mode, grid)
+    return net.cast(x, dtype)
+
+
+def _is_whole(n: Size, factor: float) -> bool:
+    top, bottom = Fraction(factor).limit_denominator(1000).as_integer_ratio()
+    return top / bottom == factor and always_holds(equal(n % bottom, 0))
+
+
+def _resample(
+    net: Builder,
+    x: Tensor,
+    axis: int,
+    size: Size,
+    factor: float,
+    mode: trt.InterpolationMode,
+    grid: trt.ResizeCoordinateTransformation,
+) -> Tensor:
+    """One axis, by gathering each output's neighbours."""
+    n, centre = x.shape[axis], 0.5 if grid == Grid.HALF_PIXEL else 0.0
+    at = (net.arange(size, torch.float32) + centre) * _step(net, n, size, factor, mode, grid)
+
+    def read(positions: Tensor) -> Tensor:
+        return net.gather(x, axis, net.clamp(net.cast(positions, torch.int32), 0, n - 1))
+
+    if mode == Mode.NEAREST:
+        return read(at)
+    at = net.combine(Op.MAX, at - 0.5, 0) if mode == Mode.LINEAR else at - 0.5
+    below = net.unary(Unary.FLOOR, at)
+    t = net.reshape(at - below, (size, *[1] * (x.rank - axis - 1)))
+    weights = {0: 1 - t, 1: t} if mode == Mode.LINEAR else _cubic_weights(t)
+    first, *others = (read(below + offset) * weight for offset, weight in weights.items())
+    return sum(others, first)
+
+
+def _step(
+    net: Builder,
+    n: Size,
+    size: Size,
+    factor: float,
+    mode: trt.InterpolationMode,
+    grid: trt.ResizeCoordinateTransformation,
+) -> Tensor | float:
+    """PyTorch ignores the factor where an axis keeps its length, and in "nearest" doubles it."""
+    ignores = equal(size, n) if mode == Mode.LINEAR else 0
+    if grid == Grid.ASYMMETRIC:
+        ignores = equal(size, n) + equal(size, 2 * n)
+    if always_holds(1 - ignores):
+        return 1 / factor
+    ratio = net.scalar(Real(np.divide, (n, size)), torch.float32)
+    return net.where(net.scalar(ignores, torch.bool), ratio, 1 / factor)
+
+
+def _cubic_weights(t: Tensor) -> dict[int, Tensor]:
+    a = _CUBIC_COEFFICIENT
+    near = {k: ((a + 2) * d - (a + 3)) * d * d + 1 for k, d in {0: t, 1: 1 - t}.items()}
+    far = {k: (((d - 5) * d + 8) * d - 4) * a for k, d in {-1: t + 1, 2: 2 - t}.items()}
+    return near | far

@@ -1,0 +1,96 @@
+"""Assigning to a part of a tensor: the source is moved into place, and chosen by a mask."""
+
+from math import prod
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .._compat import UPDATES_CACHES_IN_PLACE
+from ..builder import FILL, Builder, with_axis
+from ..dim import Size, always_equal, equal, less, minimum
+from ..nodes import arguments, is_dynamic
+from ..registry import converter, decomposition
+from ..tensor import Tensor
+from .slicing import position, span
+
+aten = torch.ops.aten
+
+_CACHE_AXIS = 2
+
+
+def _is_cache_like(x: object, dim: int, *indices: object) -> bool:
+    """Stock writes into a static `[batch, heads, length, width]` input in place."""
+    return getattr(x, "ndim", 0) == 4 and dim == _CACHE_AXIS and not is_dynamic([x, indices])
+
+
+def _is_no_cache_write(node: Node) -> bool:
+    given = arguments(node)
+    cache, start, end = given["input"], given["start"] or 0, given["end"]
+    example = cache.meta["val"]
+    if not (_is_cache_like(example, given["dim"], start, end) and given["step"] == 1):
+        return True
+    # Stock does not clamp the bounds.
+    n = example.shape[_CACHE_AXIS]
+    is_inside = -n <= start < n and (end is None or -n <= end <= n) and range(n)[start:end]
+    return not (is_inside and cache.op == "placeholder" and UPDATES_CACHES_IN_PLACE)
+
+
+@converter(aten.slice_scatter.default, when=_is_no_cache_write)
+def slice_scatter(
+    net: Builder,
+    x: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
+) -> Tensor:
+    """x[a:b:c] = y"""
+    net.require(less(0, step), "the step must be positive")
+    first, count = span(x.shape[dim], start, end, step)
+    net.require(equal(src.shape[dim], count), "the source must be as long as the slice")
+    src = net.cast(src, x.dtype)
+    if always_equal(count, x.shape[dim]):
+        return src
+    step = minimum(step, x.shape[dim] + 1)
+
+    def placed(values: Tensor) -> Tensor:
+        return net.along(spread(net, values, dim, step), dim, -first, x.shape[dim], outside=FILL)
+
+    ones = net.along(net.scalar(True, torch.bool, x.rank), dim, 0, count, stride=0)
+    return net.where(placed(ones), placed(src), x)
+
+
+def spread(net: Builder, x: Tensor, axis: int, step: Size) -> Tensor:
+    """Put `step - 1` zeros after each element along `axis`."""
+    if always_equal(step, 1):
+        return x
+    axis %= x.rank
+    rows = net.reshape(x, (prod(x.shape[: axis + 1]), 1, prod(x.shape[axis + 1 :])))
+    rows = net.along(rows, 1, 0, step, outside=FILL)
+    return net.reshape(rows, with_axis(x.shape, axis, x.shape[axis] * step))
+
+
+@converter(aten.select_scatter.default)
+def select_scatter(net: Builder, x: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
+    """x[i] = y"""
+    first = position(net, index, x.shape[dim])
+    row = net.reshape(net.cast(src, x.dtype), with_axis(x.shape, dim, 1))
+    one = net.scalar(True, torch.bool, x.rank)
+    return net.where(net.along(one, dim, -first, x.shape[dim], outside=FILL), row, x)
+
+
+@decomposition(aten.select_scatter.default)
+def _cache_write_as_slice(x: torch.Tensor, src: torch.Tensor, dim: int, index: int) -> Any:
+    if not _is_cache_like(x, dim, index):
+        return NotImplemented
+    first = range(x.shape[dim])[index]
+    return x.slice_scatter(src.unsqueeze(dim), dim, first, first + 1)
+
+
+@converter(aten.copy.default)
+def copy(net: Builder, x: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    """copy_, and the right side of an assignment"""
+    src = net.reshape(src, src.shape[max(src.rank - x.rank, 0) :])
+    return net.broadcast(net.cast(src, x.dtype), x.shape)

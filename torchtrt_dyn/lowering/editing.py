@@ -1,0 +1,23 @@
+"""Adding and removing graph nodes, with the traced values that converters rely on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import Node
+
+
+def insert_before(anchor: Node, target: Callable[..., Any], *args: Any, value: object) -> Node:
+    with anchor.graph.inserting_before(anchor):
+        node = anchor.graph.call_function(target, args)
+    node.meta = {"val": value, "stack_trace": anchor.meta.get("stack_trace")}
+    return node
+
+
+def erase_unused(node: Node) -> None:
+    """Erase `node` if nothing uses it, and then what only it used."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.op == "call_function" and not node.users and not node._erased:
+            pending += node.all_input_nodes
+            node.graph.erase_node(node)
