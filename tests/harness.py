@@ -15,6 +15,7 @@ import pytest
 import torch
 from parameterized import parameterized
 
+import torchtrt_dyn
 from torchtrt_dyn import registry
 from torchtrt_dyn._compat import pytree, torch_tensorrt
 from torchtrt_dyn.engines import Compilation, compiling, default_device
@@ -136,6 +137,22 @@ def _through_export(row, shapes, device, settings):
     return torch_tensorrt.dynamo.compile(program, inputs=row.tensors(device=device), **settings)
 
 
+def _through_inputs(row, shapes, device, settings):
+    """As a user of `torchtrt_dyn.export` would."""
+    letters, tensors = row.letters(shapes), row.tensors(device=device)
+    specs, equal = [], {}
+    for i, (x, axes) in enumerate(zip(tensors, row.axes(), strict=True)):
+        spans = [
+            row.range(k) if k in letters else n for n, (_, k) in zip(x.shape, axes, strict=True)
+        ]
+        specs.append(ranged(*spans, dtype=x.dtype))
+        for axis, (_, k) in enumerate(axes):
+            if k in letters:
+                equal.setdefault(k, []).append(f"inputs[{i}].shape[{axis}]")
+    program = torchtrt_dyn.export(Function(row.fn).eval(), specs, equal=list(equal.values()))
+    return torch_tensorrt.dynamo.compile(program, inputs=specs, **settings)
+
+
 def _through_compile(row, shapes, device, settings):
     torch.compiler.reset()
     letters = row.letters(shapes)
@@ -181,7 +198,9 @@ def compiled(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
         converted.add(self.target)
         return convert(self, *args)
 
-    through = {"export": _through_export, "compile": _through_compile}[entry]
+    through = {"export": _through_export, "inputs": _through_inputs, "compile": _through_compile}[
+        entry
+    ]
     with compiling(device) as result, patch.object(registry.Converter, "__call__", spy):
         module = through(row, shapes, device, SETTINGS | settings)
         yield Compiled(row, module, result, converted, row.letters(shapes), device)
@@ -245,3 +264,21 @@ def _expand(combinations):
 
 
 gpu_only = pytest.mark.skipif(DEVICE == CPU, reason="needs a GPU")
+
+
+def ranged(*axes, **options):
+    """An `Input` whose axes are each a length or a (min, opt, max)."""
+    spans = [axis if isinstance(axis, tuple) else (axis,) * 3 for axis in axes]
+    low, opt, high = zip(*spans, strict=True)
+    return torch_tensorrt.Input(min_shape=low, opt_shape=opt, max_shape=high, **options)
+
+
+def answer_or_error(module, fn, *inputs, tolerance=0):
+    """The promise: whether the engine answered, and if it did, that eager gives the same."""
+    try:
+        with torch.no_grad():
+            actual = module(*inputs)
+    except RuntimeError:
+        return False
+    assert_same(actual, fn(*inputs), tolerance, [list(x.shape) for x in inputs])
+    return True

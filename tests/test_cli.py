@@ -10,6 +10,7 @@ from torch.export import Dim
 
 import torchtrt_dyn
 from torchtrt_dyn.cli import main
+from torchtrt_dyn.nodes import operator_name
 from torchtrt_dyn.registry import CONVERTERS
 
 from .harness import CPU, DEVICE, Function, case, export
@@ -44,7 +45,7 @@ def verdicts(report):
 def test_sound_program(saved, check, tmp_path):
     plan = tmp_path / "model.plan"
     code, report = check(saved(PAD), "--save-engine", str(plan))
-    assert (code, report["ok"], report["engines"], report["left_to_pytorch"]) == (0, True, 1, [])
+    assert (code, report["ok"], report["engines"], report["blockers"]) == (0, True, 1, [])
     assert report["values_from"] == ORIGIN
     assert verdicts(report) == {"agrees"}
     shapes = [shape for run in report["runs"] for shape in run["inputs"].values()]
@@ -70,7 +71,7 @@ def test_operator_left_to_pytorch_is_a_finding(saved, capsys):
 
     assert main(["check", saved(case("split", Model(), "b,t"))]) == 1
     out = capsys.readouterr().out
-    assert ORIGIN in out and "at most 8 axes" in out and "aten.lgamma.default: no converter" in out
+    assert ORIGIN in out and "at most 8 axes" in out and "aten.lgamma.default" in out
     assert "test_cli.py:" in out and "tile([red] * 9)[0]" in out
 
 
@@ -79,7 +80,8 @@ def test_dropped_branch_is_a_finding(saved, check):
         "branch", lambda x: F.pad(x, (0, 1)) if x.shape[0] * x.shape[1] % 2 else x + 1, "h,w"
     )
     code, report = check(saved(row))
-    assert code == 1 and verdicts(report) == {"agrees", "differs"}
+    assert code == 1 and [blocker["kind"] for blocker in report["blockers"]] == ["guard"]
+    assert "not verified" in verdicts(report)
 
 
 @pytest.mark.skipif(DEVICE != CPU, reason="a GPU runs every layer")
@@ -145,7 +147,7 @@ def test_unreadable_files(tmp_path, saved, capsys):
 def test_size_with_no_upper_bound(saved, capsys):
     sizes = (({1: Dim("length")},),)
     program = torch.export.export(Function(torch.relu), (torch.ones(2, 5),), dynamic_shapes=sizes)
-    assert_refused(capsys, [saved(program)], "axis 1 of 'inputs_0' has no upper bound")
+    assert_refused(capsys, [saved(program)], "inputs_0.shape[1] has no upper bound")
 
 
 def test_bad_destination_is_refused_before_the_build(tmp_path, saved, capsys):
@@ -167,11 +169,12 @@ def test_demo_compares_the_pack_with_stock(capsys):
     out = capsys.readouterr().out
     ours, stock = out.split("Stock Torch-TensorRT")
     assert ORIGIN in ours and "Engines: 1" in ours and ours.count("agrees") >= 5
-    assert "failed" in stock or "differs" in stock
+    assert "failed" in stock or "crashes" in stock or "differs" in stock
 
 
 def test_ops_lists_the_registry(capsys):
     assert main(["ops"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert len(lines) == 1 + len(CONVERTERS)
+    listed = {line.split()[0] for line in lines}
+    assert {operator_name(entry.target) for entry in CONVERTERS} <= listed
     assert any("aten.repeat.default" in line and "tile" in line for line in lines)

@@ -1,9 +1,15 @@
 """Torch-TensorRT converters for dynamic shapes. Importing the package switches them on."""
 
-from . import _compat, converters, support, switch  # noqa: F401
+from functools import partial
+
+from . import _compat, converters, engine_cache, exporting, support, switch  # noqa: F401
 from .builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
+from .checking import check
 from .dim import Dim, Size, always_equal, maximum, minimum
 from .errors import ConversionError, GuardWarning
+from .exporting import compile, export
+from .guards import enforcement, record
+from .guards.enforcement import enforce_guards
 from .lowering import circular, open_slices, pad_fusion, passes, profiles, scalars, tracing
 from .registry import converter
 from .switch import disabled
@@ -22,14 +28,19 @@ __all__ = [
     "Size",
     "Tensor",
     "always_equal",
+    "check",
+    "compile",
     "converter",
     "disabled",
+    "enforce_guards",
+    "export",
     "maximum",
     "minimum",
 ]
 
 switch.install(_compat.providing_current_node)
 switch.install(_compat.keeping_copies)
+switch.install(_compat.asserting_ratios)
 switch.install(support.leaving_obstacles_to_pytorch)
 switch.install(tracing.tracing_like_export)
 switch.install(circular.inferring_circular_pad_without_guards)
@@ -38,3 +49,9 @@ switch.install(profiles.covering_derived_sizes)
 switch.install(pad_fusion.fusing_only_static_pads)
 switch.install(passes.editing_the_pass_list)
 switch.install(scalars.partitioning_scalars_with_their_users)
+switch.install(record.recording_guards)
+switch.install(enforcement.reading_programs)
+switch.install(partial(enforcement.settling_guards, "compile_module"))
+switch.install(partial(enforcement.settling_guards, "interpret_module_to_result"))
+switch.install(exporting.exporting_for_stock_compile)
+switch.install(engine_cache.keying_by_converters)

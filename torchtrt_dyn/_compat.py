@@ -3,10 +3,12 @@
 Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-TensorRT is imported.
 """
 
+import copy
 import dataclasses
 import importlib.util
+import operator
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -21,17 +23,27 @@ import sympy
 import torch
 from packaging.version import Version
 from torch._export.utils import _detect_fake_mode_from_gm, _is_preservable_cia_op
+from torch._guards import TracingContext
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_impls import op_implementations_dict as FAKE_KERNELS
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch.export import _trace
 from torch.export.exported_program import ExportedProgram, _override_composite_implicit_decomp
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import (
+    ConstraintViolationError,
+    DimConstraints,
+    ShapeEnv,
+    canonicalize_bool_expr,
+)
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.functions import FloorDiv, Max, Min, PythonMod
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 from torch.utils._sympy.value_ranges import SymPyValueRangeAnalysis, ValueRanges
 
 
@@ -47,7 +59,10 @@ def answering_device_queries() -> AbstractContextManager[object]:
 
 with nullcontext() if torch.cuda.is_available() else answering_device_queries():
     import torch_tensorrt
+    from torch_tensorrt import _compile as top_level
     from torch_tensorrt.dynamo import _compiler as compiler
+    from torch_tensorrt.dynamo import _refit as refit
+    from torch_tensorrt.dynamo._engine_cache import BaseEngineCache
     from torch_tensorrt.dynamo.backend import backends
     from torch_tensorrt.dynamo.conversion._conversion import infer_module_output_dtypes
     from torch_tensorrt.dynamo.conversion._ConversionContext import ConversionContext
@@ -76,6 +91,7 @@ __all__ = [
     "FAKE_KERNELS",
     "TENSORRT_LOG",
     "TORCH_TRT_DECOMPOSITIONS",
+    "BaseEngineCache",
     "ConversionContext",
     "ConverterRegistry",
     "ConverterSupport",
@@ -86,16 +102,23 @@ __all__ = [
     "OpOverload",
     "OpOverloadPacket",
     "PythonMod",
+    "PythonPrinter",
+    "PythonReferenceAnalysis",
     "SymPyValueRangeAnalysis",
+    "TRTInterpreter",
     "TRTPartitioner",
+    "TracingContext",
     "ValueRanges",
     "backends",
+    "canonicalize_bool_expr",
     "compiler",
     "get_trt_tensor",
     "int_oo",
     "partitioning",
     "pytree",
+    "refit",
     "sympy_interp",
+    "top_level",
     "torch_tensorrt",
     "trt",
     "unset_fake_temporarily",
@@ -193,6 +216,73 @@ def repair_loaded_sizes(program: ExportedProgram) -> None:
             (root,) = derived.free_symbols
             for example in sympy.solve(derived - env.backed_var_to_val[derived], root):
                 env.backed_var_to_val.setdefault(root, example)
+
+
+@contextmanager
+def keeping_ranges() -> Iterator[None]:
+    """Let a guard such as `w > 20` be a guard, where PyTorch would silently narrow the range."""
+    stock = ShapeEnv._refine_ranges
+
+    def refine(env: ShapeEnv, condition: sympy.Basic) -> None:
+        if not condition.free_symbols <= env.backed_var_to_val.keys():
+            stock(env, condition)
+
+    with patch.object(ShapeEnv, "_refine_ranges", refine):
+        yield
+
+
+@contextmanager
+def accepting_narrowed_ranges() -> Iterator[None]:
+    """Let export finish whatever became of the ranges, and not search for fixes to suggest."""
+    stock = _trace.produce_guards_and_solve_constraints  # type: ignore[attr-defined]
+
+    def relate_sizes(*args: Any, **kwargs: Any) -> None:
+        with suppress(ConstraintViolationError):
+            stock(*args, **kwargs)
+
+    with (
+        patch.object(_trace, "produce_guards_and_solve_constraints", relate_sizes),
+        patch.multiple(DimConstraints, solve=lambda _: None, prettify_results=lambda *_: ""),
+    ):
+        yield
+
+
+def asserting_ratios() -> AbstractContextManager[object]:
+    """PyTorch crashes when it writes a guard such as `h / w < 0.9` into a graph."""
+    return patch.object(PythonReferenceAnalysis, "int_truediv", staticmethod(operator.truediv))
+
+
+def with_own_graph(program: ExportedProgram) -> ExportedProgram:
+    """A copy that shares the weights."""
+    graph = copy.deepcopy(program.graph)
+    for new, old in zip(graph.nodes, program.graph.nodes, strict=True):
+        new.name = old.name  # Copying renames an argument called `input`.
+    copied = copy.copy(program)
+    copied._graph_module = GraphModule(program.graph_module, graph)
+    copied._graph_module.meta.update(program.graph_module.meta)
+    return copied
+
+
+def without_checks(program: ExportedProgram) -> ExportedProgram:
+    """A copy that also runs where its guards fail. Most of them only say that a size is not 1."""
+    copied = with_own_graph(program)
+    for node in copied.graph.find_nodes(
+        op="call_function", target=torch.ops.aten._assert_scalar.default
+    ):
+        copied.graph.erase_node(node)
+    copied._guards_code = []
+    return copied
+
+
+def saved_guards(program: ExportedProgram, env: ShapeEnv) -> list[sympy.Basic]:
+    """A saved program keeps its `Dim.AUTO` guards as source code. Running it records them again."""
+    if not program._guards_code or env.var_to_sources:  # Only a fresh trace has sources.
+        return []
+    module = program.module()
+    inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+    with keeping_ranges():
+        getattr(module, "_guards_fn", lambda *_: None)(*inputs)
+    return [guard.expr for guard in env.guards]
 
 
 def convert_to_network(graph: GraphModule, inputs: Any, settings: Any) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from torch.fx import Node
 from ._compat import ValueRanges, trt
 from .dim import Dim, Size, always_equal
 from .dtypes import carrier
-from .errors import warn
+from .errors import Blocker, warn
 from .layers import Layers
 from .nodes import describe
 from .real import Operand, Real, Rounding, rounded
@@ -116,10 +116,11 @@ class Calculator(ABC):
         """A float that was computed from sizes, rounded as Python rounds it."""
         size, is_pythons = rounded(value, rounding) or self._rounded_in_float32(value, rounding)
         if not is_pythons:
-            warn(
-                f"{describe(self.node)} may be off by one where the float is all but an integer: "
-                "Python's rounding errors cannot be reproduced. Compute it with // instead.",
+            problem = (
+                "A size that is rounded from a float may be off by one, where Python's own "
+                "rounding errors decide it."
             )
+            warn(Blocker("rounding", problem, describe(self.node), "Compute it with //."))
         return size
 
     def _rounded_in_float32(self, value: Operand, rounding: Rounding) -> tuple[Size, bool]:

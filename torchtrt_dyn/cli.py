@@ -11,12 +11,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from . import demo, display, files
-from .check import Report, check_program
+from .checking import check_program
 from .comparison import Verdict
 from .engines import default_device
 from .errors import UsageError
 from .nodes import operator_name
 from .registry import CONVERTERS
+from .report import Report
 from .switch import disabled
 
 SOUND, FINDINGS, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
@@ -96,7 +97,6 @@ def _demo(options: argparse.Namespace) -> int:
 
     out = display.console()
     out.print("Super-resolution: pad to a multiple, circular convolution, tile, pixel shuffle.")
-    out.print(display.origin_of_values(ours))
     for title, report in {"With torchtrt_dyn": ours, "Stock Torch-TensorRT": stock}.items():
         out.print(f"\n{title}", style="bold")
         display.show(report)
@@ -114,23 +114,20 @@ def _check(options: argparse.Namespace) -> int:
     if saved:
         files.write_whole(saved, report.plans[0])
     if options.json:
-        print(
-            json.dumps(display.as_json(report) | {"saved_engine": saved and str(saved)}, indent=2)
-        )
+        print(json.dumps(report.as_json() | {"saved_engine": saved and str(saved)}, indent=2))
     else:
         out = display.console()
-        out.print(display.origin_of_values(report))
         display.show(report)
         if saved:
             out.print(f"Wrote {str(saved)!r}.", soft_wrap=True)
         elif options.save_engine:
             out.print("No plan was written: no single engine gives this model's answers.")
-        out.print("Sound." if report.ok else "Not sound: see the findings above.", style="bold")
     return SOUND if report.ok else FINDINGS
 
 
 def _is_worth_saving(report: Report) -> bool:
-    return report.is_one_engine and Verdict.DIFFERS not in report.verdicts
+    is_whole = not {"operator", "crash", "guard", "range"} & {b.kind for b in report.blockers}
+    return len(report.plans) == 1 and is_whole and Verdict.DIFFERS not in report.verdicts
 
 
 def _ops(options: argparse.Namespace) -> int:

@@ -1,19 +1,12 @@
-"""Reports and progress, for people and for scripts."""
+"""Tables and progress in a terminal."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
-from rich.text import Text
-
-from .check import Report
-from .comparison import Verdict
-
-_COLORS = {Verdict.AGREES: "green", Verdict.INVALID: "dim", Verdict.NOT_VERIFIED: "yellow"}
 
 
 def console(stderr: bool = False) -> Console:
@@ -22,7 +15,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def table(*headers: str) -> Table:
-    return Table(*(Column(header, overflow="fold") for header in headers), box=None)
+    return Table(*(Column(header, overflow="fold", no_wrap=False) for header in headers), box=None)
 
 
 @contextmanager
@@ -38,38 +31,13 @@ def progress() -> Iterator[Callable[[str], None]]:
         yield lambda step: bar.update(task, description=step)
 
 
-def origin_of_values(report: Report) -> str:
-    if report.gpu:
-        return f"Values come from the engine, run on a GPU ({report.gpu})."
-    return "Values come from the CPU evaluation of the built network; no GPU ran it."
+def show(renderable: Any) -> None:
+    """Long lines are left to the terminal, so that a path stays whole."""
+    console().print(renderable, soft_wrap=True)
 
 
-def show(report: Report) -> None:
-    out = console()
-    if report.error:
-        out.print(f"Compiling failed. {report.error}", style="red", soft_wrap=True)
-        return
-    out.print(f"Engines: {len(report.plans)}")
-    out.print(f"Operators left to PyTorch: {len(report.left_to_pytorch)}")
-    for fallback in report.left_to_pytorch:
-        out.print(f"  {fallback.operator}: {fallback.reason}", soft_wrap=True)
-        if fallback.source:
-            out.print(f"    {fallback.source}", soft_wrap=True)
-    runs = table("inputs", "against eager", "")
-    for shapes, outcome in report.runs:
-        inputs = "\n".join(f"{name} {shape}" for name, shape in shapes.items())
-        verdict = Text(outcome.verdict.value, _COLORS.get(outcome.verdict, "red"))
-        runs.add_row(inputs, verdict, outcome.detail)
-    out.print(runs)
-
-
-def as_json(report: Report) -> dict[str, Any]:
-    return {
-        "ok": report.ok,
-        "values_from": "GPU" if report.gpu else "CPU evaluation",
-        "gpu": report.gpu,
-        "error": report.error,
-        "engines": len(report.plans),
-        "left_to_pytorch": [asdict(fallback) for fallback in report.left_to_pytorch],
-        "runs": [{"inputs": shapes, **asdict(outcome)} for shapes, outcome in report.runs],
-    }
+def as_text(renderable: Any) -> str:
+    out = Console(markup=False, emoji=False, highlight=False, color_system=None, width=100)
+    with out.capture() as captured:
+        out.print(renderable, soft_wrap=True)
+    return captured.get().rstrip()

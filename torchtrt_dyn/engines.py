@@ -10,6 +10,7 @@ from unittest.mock import patch
 import torch
 from torch.fx import GraphModule, Node
 
+from . import switch
 from ._compat import backends, compiler
 from .offline.build import building_for_cpu
 
@@ -30,19 +31,25 @@ def default_device() -> torch.device:
 def compiling(device: torch.device) -> Iterator[Compilation]:
     """Watch Torch-TensorRT compile, through any of its entry points, for tensors on `device`."""
     compilation = Compilation()
-    stock = compiler.compile_module
+    with (
+        building_for_cpu() if device.type == "cpu" else nullcontext(),
+        switch.beneath(_watching(compiler, compilation)),
+        _watching(backends, compilation),
+    ):
+        yield compilation
+
+
+@contextmanager
+def _watching(caller: Any, compilation: Compilation) -> Iterator[None]:
+    stock = caller.compile_module
 
     def compile_module(*args: Any, **kwargs: Any) -> GraphModule:
         module: GraphModule = stock(*args, **kwargs)
         _survey(module, compilation)
         return module
 
-    with (
-        building_for_cpu() if device.type == "cpu" else nullcontext(),
-        patch.object(compiler, "compile_module", compile_module),
-        patch.object(backends, "compile_module", compile_module),
-    ):
-        yield compilation
+    with patch.object(caller, "compile_module", compile_module):
+        yield
 
 
 def _survey(module: GraphModule, compilation: Compilation) -> None:
@@ -51,7 +58,7 @@ def _survey(module: GraphModule, compilation: Compilation) -> None:
             child = module.get_submodule(node.target)
             if hasattr(child, "serialized_engine"):
                 compilation.engines.append(child)
-            elif isinstance(child, GraphModule):
+            elif isinstance(child, GraphModule) and "_run_on_acc" not in node.target:
                 _survey(child, compilation)
         elif node.op == "call_function" and node.target is not operator.getitem:
             compilation.left_to_pytorch.append(node)

@@ -1,15 +1,53 @@
 """The exception and warning types."""
 
+import logging
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One thing that stands between a model and one engine that is right at every size."""
+
+    kind: Literal["export", "range", "guard", "size 1", "operator", "crash", "build", "rounding"]
+    problem: str
+    source: str | None
+    advice: str
+    _point: Any = field(default=None, repr=False, compare=False)  # A size that shows it.
+
+    def __str__(self) -> str:
+        return "\n    ".join(filter(None, [self.problem, self.source, self.advice]))
 
 
 class GuardWarning(UserWarning):
-    """At some size in its profile, the engine may not give eager PyTorch's answer."""
+    """At some size that was asked for, the engine may not give eager PyTorch's answer."""
+
+    _blockers: Sequence[Blocker] = ()
 
 
-def warn(message: str) -> None:
-    # The message has the model's own source line. No frame near this one is the user's.
-    warnings.warn(message, GuardWarning, stacklevel=2)
+_MOST_LISTED = 8
+
+
+def warn(*blockers: Blocker) -> None:
+    """One warning for all of them, if there are any."""
+    if not blockers:
+        return
+    lines = [str(blocker) for blocker in blockers[:_MOST_LISTED]]
+    if unlisted := len(blockers[_MOST_LISTED:]):
+        lines.append(f"There are {unlisted} more, which torchtrt_dyn.check lists.")
+    warning = GuardWarning("\n".join(lines))
+    warning._blockers = blockers
+    # Torch-TensorRT sends warnings to `logging`, where with no handler they would vanish.
+    log, handler = logging.getLogger("py.warnings"), logging.StreamHandler()
+    if not logging.root.handlers and all(isinstance(h, logging.NullHandler) for h in log.handlers):
+        log.addHandler(handler)
+    try:
+        # The message has the model's own source line. No frame near this one is the user's.
+        warnings.warn(warning, stacklevel=1)
+    finally:
+        log.removeHandler(handler)
 
 
 class ConversionError(RuntimeError):
@@ -25,4 +63,9 @@ class NotVerifiedError(RuntimeError):
 
 
 class UsageError(ValueError):
-    """A command was given something that it cannot work with."""
+    """The pack was given something that it cannot work with."""
+
+
+def summary(error: BaseException) -> str:
+    # The FX interpreter appends the whole graph's context after a blank line.
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10) * 2)[0]}"

@@ -1,17 +1,14 @@
 """What tracing recorded about a graph node: its kind of value, its sizes, its source line."""
 
-import re
-from pathlib import Path
+from traceback import FrameSummary
 from typing import Any, cast
 
 import torch
 from torch.fx import Node
 from torch.fx.operator_schemas import normalize_function
 
+from . import frames
 from ._compat import OpOverload, pytree
-
-_FRAME = re.compile(r'File "(?P<file>.+)", line (?P<line>\d+).*(?:\n +(?!File ")(?P<code>\S.*))?')
-_TORCH_FOLDER = Path(torch.__file__).parent
 
 
 def traced(value: object) -> object:
@@ -71,26 +68,23 @@ def operator_name(target: object) -> str:
     return f"{target.__module__.lstrip('_')}.{target.__name__}"
 
 
+def model_frame(node: Node) -> FrameSummary | None:
+    return frames.model_frame(frames.parse(node.meta.get("stack_trace") or ""))
+
+
 def source_line(node: Node) -> str | None:
     """The innermost line outside PyTorch itself that led to `node`."""
-    frames = _FRAME.finditer(node.meta.get("stack_trace") or "")
-    outside = [frame for frame in frames if not _is_pytorch(Path(frame["file"]))]
-    if not outside:
-        return None
-    file, line, code = outside[-1].groups()
-    return f"{file}:{line}: {code}" if code else f"{file}:{line}"
-
-
-def _is_pytorch(file: Path) -> bool:
-    # A saved program has the paths of the machine that exported it.
-    return file.is_relative_to(_TORCH_FOLDER) or "-packages/torch/" in file.as_posix()
+    return frames.location(model_frame(node))
 
 
 def describe(node: Node) -> str:
     """Such as `aten.repeat.default(float32[s0, 3], [2, 1]) at model.py:12: y = x.tile(2, 1)`."""
-    call = f"{operator_name(node.target)}({', '.join(map(_argument, node.args))})"
     line = source_line(node)
-    return f"{call} at {line}" if line else call
+    return f"{describe_call(node)} at {line}" if line else describe_call(node)
+
+
+def describe_call(node: Node) -> str:
+    return f"{operator_name(node.target)}({', '.join(map(_argument, node.args))})"
 
 
 def _argument(value: object) -> str:

@@ -1,20 +1,18 @@
 """Inputs for an exported program, at sizes across its own ranges."""
 
 import random
-from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 
 from ._compat import int_oo, pytree
 from .errors import UsageError
+from .guards.record import Record
+from .input_sizes import InputSizes, Point, Span, expression_of, user_inputs
 from .nodes import tensors_of, traced
-
-Point = Mapping[sympy.Symbol, int]
 
 _RANDOM_POINTS = 3
 
@@ -24,55 +22,41 @@ class Samples:
 
     def __init__(self, program: ExportedProgram) -> None:
         self._program = program
-        placeholders = program.graph.find_nodes(op="placeholder")
-        specs = program.graph_signature.input_specs
-        self._inputs = {
-            node.name: traced(node)
-            for node, spec in zip(placeholders, specs, strict=True)
-            if spec.kind == InputKind.USER_INPUT
-        }
+        placeholders = user_inputs(program)
+        self._inputs = {node.name: traced(node) for node in placeholders}
         self._tensors = [tensor for node in program.graph.nodes for tensor in tensors_of(node)]
-        self._ranges: dict[sympy.Symbol, tuple[int, int]] = {}
-        self.example: dict[sympy.Symbol, int] = {}
-        for name, value in self._inputs.items():
-            is_tensor = isinstance(value, torch.Tensor)
-            for axis, size in enumerate(
-                value.shape if isinstance(value, torch.Tensor) else [value]
-            ):
-                if isinstance(size, torch.SymInt):
-                    self._read_range(size, f"axis {axis} of {name!r}" if is_tensor else repr(name))
-
-    def _read_range(self, size: torch.SymInt, where: str) -> None:
-        env = size.node.shape_env
-        assert env is not None
-        for symbol in size.node.expr.free_symbols:
-            known = self._program.range_constraints.get(symbol) or env.var_to_range[symbol]
+        sizes = InputSizes(placeholders)
+        self._spans: dict[sympy.Symbol, Span] = {}
+        for symbol, axis in sizes.sources.items():
+            known = program.range_constraints.get(symbol) or sizes.env.var_to_range[symbol]
             if known.upper in (int_oo, sympy.oo):
                 raise UsageError(
-                    f"The size of {where} has no upper bound, and an engine needs one. "
+                    f"{axis} has no upper bound, and an engine needs one. "
                     "Export with torch.export.Dim(name, max=...)."
                 )
             low, high = max(int(known.lower), 1), int(known.upper)
-            self._ranges[symbol] = low, high
-            self.example[symbol] = min(max(int(env.backed_var_to_val.get(symbol, low)), low), high)
+            declared = Span(low, min(max(sizes.spans[symbol].opt, low), high), high)
+            self._spans[symbol] = Record.of(sizes.env).asked.get(symbol, declared)
+        self.example = {symbol: span.opt for symbol, span in self._spans.items()}
 
-    def points(self) -> list[Point]:
+    def points(self, *further: Point) -> list[Point]:
         """Both ends of the range, and sizes between them that differ in parity and in ratio."""
         rng = random.Random(0)
         columns = [
             [
                 low,
                 min(low + 1, high),
-                self.example[symbol],
+                opt,
                 min((low + high) // 2 | 1, high),
                 *(rng.randint(low, high) for _ in range(_RANDOM_POINTS)),
                 (low, high)[index % 2],
                 high,
+                *(point[symbol] for point in further),
             ]
-            for index, (symbol, (low, high)) in enumerate(self._ranges.items())
+            for index, (symbol, (low, opt, high)) in enumerate(self._spans.items())
         ]
         rows = sorted(set(zip(*columns, strict=True))) or [()]
-        return [dict(zip(self._ranges, row, strict=True)) for row in rows]
+        return [dict(zip(self._spans, row, strict=True)) for row in rows]
 
     def shapes(self, point: Point) -> dict[str, list[int] | int]:
         """Each tensor input's shape and each dynamic integer input's value."""
@@ -84,7 +68,9 @@ class Samples:
 
     def largest_tensor(self, point: Point) -> int:
         """The number of elements in the largest dynamic tensor, found without allocating it."""
-        counts = (sympy.sympify(prod(_expr(n) for n in tensor.shape)) for tensor in self._tensors)
+        counts = (
+            sympy.sympify(prod(expression_of(n) for n in tensor.shape)) for tensor in self._tensors
+        )
         dynamic = (count.xreplace(point) for count in set(counts) if count.free_symbols)
         return max((int(n) for n in map(sympy.sympify, dynamic) if n.is_number), default=0)
 
@@ -102,12 +88,8 @@ class Samples:
         return args, kwargs
 
 
-def _expr(size: int | torch.SymInt) -> sympy.Expr:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
-
-
 def _at(size: int | torch.SymInt, point: Point) -> int:
-    return int(_expr(size).xreplace(point))
+    return int(expression_of(size).xreplace(point))
 
 
 def _shape(tensor: torch.Tensor, point: Point) -> list[int]:

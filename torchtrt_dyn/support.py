@@ -1,8 +1,9 @@
 """Which nodes TensorRT cannot express. They run in PyTorch, and no converter sees them."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest.mock import patch
 
@@ -16,11 +17,14 @@ from .eight_bit import eight_bit_obstacle
 from .layouts import depends_on_layout
 from .nodes import cannot_cross_engines, describe, is_float, tensors_of, traced
 from .registry import is_claimed
+from .switch import setting
 
 log = logging.getLogger(__package__)
 
 # Where a node that is left to PyTorch keeps the reason.
 OBSTACLE = "torchtrt_dyn_obstacle"
+
+_crashes: ContextVar[Callable[[Node], bool]] = ContextVar("crashes", default=lambda node: False)
 
 _NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
 
@@ -44,7 +48,13 @@ def leaving_obstacles_to_pytorch() -> Iterator[None]:
         yield
 
 
+def excluding(crashes: Callable[[Node], bool]) -> AbstractContextManager[None]:
+    return setting(_crashes, crashes)
+
+
 def _obstacle(node: Node, truncate_double: bool) -> str | None:
+    if _crashes.get()(node):
+        return "its converter crashes"
     if depends_on_layout(node):
         return "as_strided reads memory by a layout that TensorRT lacks"
     if cannot_cross_engines(node) and not all(map(_is_in_an_engine, node.users)):

@@ -9,21 +9,42 @@ import numpy as np
 import numpy.typing as npt
 import sympy
 
-from ._compat import FloorDiv, Max, Min, PythonMod, int_oo
+from ._compat import int_oo
 from .dim import Size, bounds, expression
 
 Values: TypeAlias = Mapping[sympy.Symbol, npt.NDArray[np.int64]]
 
 MAX_POINTS = 2**22
 
-_FUNCTIONS: dict[Any, Any] = {
-    sympy.Add: np.add,
-    sympy.Mul: np.multiply,
-    sympy.Pow: np.power,
-    FloorDiv: np.floor_divide,
-    PythonMod: np.mod,
-    Min: np.minimum,
-    Max: np.maximum,
+# By the name of the class, which is sympy's or PyTorch's.
+_FUNCTIONS: dict[str, Any] = {
+    name: function
+    for names, function in {
+        "Add": np.add,
+        "Mul": np.multiply,
+        "Pow PowByNatural FloatPow": np.power,
+        "FloorDiv CleanDiv": np.floor_divide,
+        "IntTrueDiv FloatTrueDiv": np.true_divide,
+        "Mod PythonMod": np.mod,
+        "Min": np.minimum,
+        "Max": np.maximum,
+        "ToFloat Identity": np.positive,
+        "FloorToInt floor": np.floor,
+        "CeilToInt ceiling": np.ceil,
+        "TruncToInt": np.trunc,
+        "RoundToInt": np.rint,
+        "OpaqueUnaryFn_sqrt": np.sqrt,
+        "Equality": np.equal,
+        "Unequality": np.not_equal,
+        "StrictLessThan": np.less,
+        "LessThan": np.less_equal,
+        "StrictGreaterThan": np.greater,
+        "GreaterThan": np.greater_equal,
+        "And": np.logical_and,
+        "Or": np.logical_or,
+        "Not": np.logical_not,
+    }.items()
+    for name in names.split()
 }
 
 
@@ -40,13 +61,21 @@ def every_value(sizes: Iterable[Size]) -> Values | None:
 
 
 def evaluate(size: Size, values: Values) -> Any:
-    def visit(expr: sympy.Expr) -> Any:
-        if expr.is_Atom:
-            return values[expr] if expr.is_Symbol else int(expr)
-        return reduce(_FUNCTIONS[expr.func], map(visit, expr.args))
+    return evaluate_expression(expression(size), values)
 
-    with np.errstate(divide="ignore"):
-        return visit(expression(size))
+
+@np.errstate(all="ignore")
+def evaluate_expression(expr: sympy.Basic, values: Values) -> Any:
+    if expr.is_Symbol:
+        return values[expr]
+    if expr.is_number:
+        return int(expr) if expr.is_Integer else float(expr)
+    if (function := _FUNCTIONS.get(type(expr).__name__)) is None:
+        symbols = list(expr.free_symbols)
+        one_by_one = np.vectorize(lambda *point: expr.subs(zip(symbols, point, strict=True)))
+        return one_by_one(*(values[symbol] for symbol in symbols)).astype(float)
+    operands = [evaluate_expression(operand, values) for operand in expr.args]
+    return function(*operands) if function.nin == 1 else reduce(function, operands)
 
 
 def always_holds(condition: Size) -> bool:

@@ -4,7 +4,10 @@ import atexit
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
 
+Value = TypeVar("Value")
 Hook = Callable[[], AbstractContextManager[object]]
 
 _hooks: list[Hook] = []
@@ -39,3 +42,26 @@ def disabled() -> Iterator[None]:
             if not _open_blocks:
                 for hook in _hooks:
                     _applied.enter_context(hook())
+
+
+@contextmanager
+def beneath(change: AbstractContextManager[object]) -> Iterator[None]:
+    """Patch something that a hook patches too, so that `disabled()` may begin or end inside."""
+    with ExitStack() as stack:
+        with disabled():
+            stack.enter_context(change)
+        try:
+            yield
+        finally:
+            with disabled():
+                stack.close()
+
+
+@contextmanager
+def setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    """Tell a hook something, for the length of a block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -115,6 +115,6 @@ def test_each_mode_takes_each_dtype(row):
 @each([case("circular", lambda x: F.pad(x, (1, 2, 3, 1), "circular"), "b,3,h,w")], ENTRY_POINTS)
 def test_circular_is_one_wrap_slice(row, entry):
     with compiled(row, entry, device=CPU) as model:
-        on_data = [layer for layer in model.layers if len(layer.outputs[0].shape) == 4]
+        on_data = [layer for layer in model.layers if any(len(t.shape) == 4 for t in layer.outputs)]
     moves = [layer for layer in on_data if layer.type_name != "IDENTITY"]
     assert [(layer.type_name, layer.mode.name) for layer in moves] == [("SLICE", "WRAP")]

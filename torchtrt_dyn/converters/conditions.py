@@ -61,3 +61,10 @@ def sym_not(net: Builder, a: Size) -> Size:
 def sym_ite(net: Builder, condition: Size, then: Size, otherwise: Size) -> Size:
     """a if condition else b"""
     return choose(condition, then, otherwise)
+
+
+@converter(torch.ops.aten._assert_scalar.default)
+def assert_scalar(net: Builder, condition: Size, message: str) -> list[Size]:
+    """a guard, under enforce_guards()"""
+    net.require(condition, message)
+    return []

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from ..builder import Builder
-from ..dim import Size, always_equal, maximum
+from ..dim import Size, always_equal, at_most, maximum
 from ..nodes import is_dynamic, is_size, result_dtype
 from ..registry import converter
 from ..tensor import Number, Tensor
@@ -43,6 +43,7 @@ def _counts_in_integers(node: Node) -> bool:
 @converter(aten.arange.start_step, when=_counts_in_integers)
 def arange(net: Builder, start: Size, end: Size, step: Size = 1, **_: object) -> Tensor:
     """arange"""
+    net.require(at_most(0, (end - start) * step), "the step must lead from the start to the end")
     ramp = net.arange(maximum(-((start - end) // step), 0), torch.int64)
     ramp = ramp if always_equal(step, 1) else ramp * step
     return net.cast(ramp if always_equal(start, 0) else ramp + start, result_dtype(net.node))

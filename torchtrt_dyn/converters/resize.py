@@ -9,7 +9,7 @@ import torch
 from .._compat import trt
 from ..builder import Builder
 from ..calculator import Unary
-from ..dim import Size, equal, less
+from ..dim import Size, equal, less, maximum
 from ..real import FLOOR, Real
 from ..registry import converter
 from ..sweep import always_holds
@@ -74,6 +74,8 @@ def _resize(
     sizes = sizes or [net.to_integer(Real(np.multiply, pair), FLOOR) for pair in scaled]
     for n in (*lengths, *sizes):
         net.require(less(0, n), "the input's and the output's sizes must be positive")
+    # The builder fails if a size that the assertion refuses is negative at an end of the profile.
+    sizes = [n if always_holds(less(0, n)) else maximum(n, 1) for n in sizes]
 
     # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
     steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)

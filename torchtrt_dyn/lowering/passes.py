@@ -7,6 +7,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from .._compat import ATEN_POST_LOWERING_PASSES
+from ..limits import refuse_huge_tensors
 from .high_rank import merge_high_rank_detours
 from .scalars import give_each_user_its_own_scalars
 
@@ -23,15 +24,21 @@ def editing_the_pass_list() -> Iterator[None]:
     removed = [(i, p) for i, p in enumerate(passes) if getattr(p, "__name__", "") in _SUPERSEDED]
     for _, lowering in removed:
         passes.remove(lowering)
-    passes.append(_lower)
+    passes[:] = [_refuse, *passes, _lower]
     try:
         yield
     finally:
         # A user may have added passes in the meantime, and those stay.
         passes = ATEN_POST_LOWERING_PASSES.passes
+        passes.remove(_refuse)
         passes.remove(_lower)
         for index, lowering in removed:
             passes.insert(index, lowering)
+
+
+def _refuse(module: GraphModule, settings: Any) -> GraphModule:
+    refuse_huge_tensors(module.graph)  # Before constant folding would compute one.
+    return module
 
 
 def _lower(module: GraphModule, settings: Any) -> GraphModule:

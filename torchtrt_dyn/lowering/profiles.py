@@ -1,7 +1,8 @@
 """Making each engine's profile hold every size that the engine can be given."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest.mock import patch
 
@@ -10,11 +11,12 @@ from torch.fx import GraphModule
 
 from .._compat import int_oo, partitioning
 from ..dim import traced_bounds
-from ..nodes import traced
+from ..input_sizes import STOCK_SPAN, InputSizes, axes_of, expression_of
+from ..switch import setting
 
-# With no bound on a size, Torch-TensorRT's profile ends at this many times the size's minimum.
-_STOCK_SPAN = 4096
 _HEADROOM = 4
+
+_asked: ContextVar[InputSizes | None] = ContextVar("asked", default=None)
 
 
 def bound_open_sizes(graph: GraphModule) -> None:
@@ -23,16 +25,14 @@ def bound_open_sizes(graph: GraphModule) -> None:
     Otherwise the engine refuses that size, and an example past the end (a second of audio) does not
     build at all. Sizes computed from these get finite ranges too.
     """
-    for node in graph.graph.find_nodes(op="placeholder"):
-        value = traced(node)
-        for size in value.shape if isinstance(value, torch.Tensor) else [value]:
-            if isinstance(size, torch.SymInt) and isinstance(example := size.node.hint, int):
-                _bound(size, example)
+    for axis in axes_of(graph.graph.find_nodes(op="placeholder")):
+        if isinstance(axis.size, torch.SymInt) and isinstance(example := axis.size.node.hint, int):
+            _bound(axis.size, example)
 
 
 def _bound(size: torch.SymInt, example: int) -> None:
     known = traced_bounds(size)
-    limit = max(known.lower, 1) * _STOCK_SPAN
+    limit = max(known.lower, 1) * STOCK_SPAN
     if abs(example) > limit:
         limit = _HEADROOM << abs(example).bit_length()
     if known.upper == int_oo:
@@ -58,7 +58,28 @@ def covering_derived_sizes() -> Iterator[None]:
                 if not spec.is_shape_tensor:  # Intervals make `w - w // 4` look negative.
                     low[i] = max(low[i], 0)
         spec.shape |= {"min_shape": tuple(low), "max_shape": tuple(high)}
+        if asked := _asked.get():
+            spec.shape |= {key: _as_asked(asked, shape, key, spec.shape[key]) for key in spec.shape}
         return spec
 
     with patch.object(partitioning, "construct_dynamic_input", construct):
         yield
+
+
+def building_profiles_for(sizes: InputSizes) -> AbstractContextManager[None]:
+    """Stock takes opt from export's example, and lets a size that starts at 2 start at 1."""
+    return setting(_asked, sizes)
+
+
+def _as_asked(
+    asked: InputSizes, shape: Sequence[int | torch.SymInt], key: str, stock: Sequence[int]
+) -> tuple[int, ...]:
+    point = asked.point(key.removesuffix("_shape"))
+    inputs = {axis.expr for axis in asked.axes}
+
+    def length(expr: Any, default: int) -> int:
+        # Other sizes need not be least where the inputs are: `-w % 4`.
+        is_known = expr.free_symbols <= point.keys() and (expr in inputs or key == "opt_shape")
+        return int(expr.xreplace(point)) if is_known else default
+
+    return tuple(map(length, map(expression_of, shape), stock))

@@ -1,0 +1,204 @@
+import io
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+
+import torchtrt_dyn
+from torchtrt_dyn import GuardWarning, enforce_guards
+from torchtrt_dyn._compat import torch_tensorrt
+from torchtrt_dyn.engines import compiling
+
+from ..harness import (
+    CPU,
+    DEVICE,
+    SETTINGS,
+    Function,
+    answer_or_error,
+    case,
+    compiled,
+    each,
+    export,
+    ranged,
+)
+from ..models import to_multiple
+
+RANGES = {"h": (2, 5, 7), "w": (3, 8, 12), "b": (1, 2, 3)}
+
+
+def pad_if_odd(x):
+    if x.shape[-1] % 2:
+        x = F.pad(x, (0, 1))
+    return x * 2
+
+
+def checked(x):
+    torch._check(x.shape[1] % 4 == 0)
+    return x * 2
+
+
+def guarded(name, fn, *inputs):
+    return case(name, fn, *inputs, ranges=RANGES)
+
+
+GUARDS = [
+    guarded("parity", pad_if_odd, "h,w"),
+    guarded("not a multiple", lambda x: x + 1 if x.shape[0] % 3 else x * 3, "h,w"),
+    guarded("two axes", lambda x: x.T * 2 if x.shape[0] > x.shape[1] else x * 2, "h,w"),
+    guarded("two inputs", lambda x, y: x + 1 if len_(x) != len_(y) else x * 3, "h", "w"),
+    guarded("area", lambda x: x + 1 if x.numel() % 5 else x * 3, "h,w"),
+    guarded("ratio", lambda x: x + 1 if x.shape[0] / x.shape[1] < 0.9 else x * 3, "h,w"),
+    guarded("either", lambda x: x + 1 if (len_(x) > 3) | (x.shape[1] > 9) else x * 3, "h,w"),
+    guarded("torch._check", checked, "h,w"),
+    guarded("a count of pieces", lambda x: sum(p.sum() > 0 for p in x.split(5, 1)), "2,w"),
+    guarded("squeeze", lambda x: x.squeeze() * 2, "b,w"),
+]
+
+
+def len_(x):
+    return x.shape[0]
+
+
+def guard_warnings(record):
+    return [str(warning.message) for warning in record if warning.category is GuardWarning]
+
+
+@each(GUARDS)
+def test_dropped_guard_warns_once(row):
+    with pytest.warns(GuardWarning) as record, compiled(row, "inputs"):
+        pass
+    (message,) = guard_warnings(record)[-1:]
+    assert len(guard_warnings(record)) == 1 + ("narrowed" in message)  # Export tells of those too.
+    assert "inputs[0].shape[" in message and ".py:" in message
+
+
+@each(GUARDS)
+def test_enforced_guard_leaves_only_eagers_answer_or_an_error(row):
+    with warnings.catch_warnings(), enforce_guards():
+        warnings.simplefilter("error", GuardWarning)
+        warnings.filterwarnings("ignore", "Export narrowed")
+        with compiled(row, "inputs") as model:
+            assert len(model.result.engines) == 1 and not model.result.left_to_pytorch
+            answered = {
+                answer_or_error(model.module, row.fn, *row.tensors(size))
+                for size in row.every_size()
+            }
+    assert answered == {True, False}
+
+
+def test_warning_has_the_condition_a_size_and_the_line():
+    with pytest.warns(GuardWarning) as record, compiled(GUARDS[0]):
+        pass
+    (message,) = guard_warnings(record)
+    assert "(inputs_0.shape[1] % 2) == 0" in message and "inputs_0.shape[1] = 7" in message
+    assert "test_guards.py" in message and "if x.shape[-1] % 2:" in message
+
+
+SOUND = [
+    case("batch of 1", lambda x: F.group_norm(x, 2).flatten(2).mT.reshape(-1, 4), "b,4,h,w"),
+    case("unshuffle", lambda x: F.pixel_unshuffle(to_multiple(x, 4, "reflect"), 4), "b,3,h,w"),
+    case("crop", lambda x: to_multiple(x, 4, "constant")[..., : x.shape[3] // 2], "b,3,h,w"),
+    case("proved branch", lambda x: x + 1 if x.shape[1] > 2 else x, "b,w"),
+]
+
+
+@each(SOUND)
+def test_harmless_guards_neither_warn_nor_refuse(row):
+    with warnings.catch_warnings(), enforce_guards():
+        warnings.simplefilter("error", GuardWarning)
+        with compiled(row, "inputs", device=CPU) as model:
+            assert not any(layer.type_name == "ASSERTION" for layer in model.layers)
+            for sizes in row.sweep(model.letters):
+                assert answer_or_error(
+                    model.module, row.fn, *row.tensors(sizes, CPU), tolerance=1e-5
+                )
+
+
+def test_branch_on_a_batch_of_one_warns_and_is_not_refused():
+    row = case("short cut", lambda x: x + x if x.shape[0] == 1 else x * 2, "b,w")
+    with (
+        pytest.warns(GuardWarning, match=r"shape\[0\] != 1"),
+        enforce_guards(),
+        compiled(row) as model,
+    ):
+        model.assert_matches_eager({"b": 1})
+
+
+def test_declared_relations_are_enforced():
+    row = case("declared", lambda x, y: (x * 2 if len_(x) % 2 else x + len_(y), y * 2), "2*n", "n")
+    with enforce_guards(), compiled(row) as model:
+        for n, m in [(6, 3), (7, 3), (6, 4)]:
+            inputs = torch.rand(n, device=DEVICE), torch.rand(m, device=DEVICE)
+            assert answer_or_error(model.module, row.fn, *inputs) == (n == 2 * m)
+
+
+def compile_program(program, *inputs):
+    with compiling(DEVICE):
+        return torch_tensorrt.dynamo.compile(program, inputs=inputs, **SETTINGS)
+
+
+def reloaded(program):
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    return torch.export.load(file)
+
+
+def automatic(model, x):
+    return torch.export.export(model, (x,), dynamic_shapes=(({1: Dim.DYNAMIC(min=3, max=12)},),))
+
+
+def strict(model, x):
+    sizes = (({1: Dim("w", min=3, max=12)},),)
+    return torch.export.export(
+        model,
+        (x,),
+        dynamic_shapes=sizes,
+        strict=True,
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
+
+
+def ours(model, x):
+    return torchtrt_dyn.export(model, [ranged(2, (3, 8, 12))])
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("exporter", [automatic, strict, ours])
+def test_every_kind_of_export_keeps_its_guard(exporter, saved):
+    x = torch.rand(2, 8, device=DEVICE)
+    program = exporter(Function(pad_if_odd), x)
+    program = reloaded(program) if saved else program
+    with pytest.warns(GuardWarning, match="% 2") as record:
+        compile_program(program, x)
+    if exporter is ours or not saved:
+        assert "test_guards.py" in guard_warnings(record)[0]
+    with enforce_guards():  # The first compile took nothing from the program.
+        module = compile_program(program, x)
+    widths = range(3, 13)
+    answered = [answer_or_error(module, pad_if_odd, torch.rand(2, w).to(DEVICE)) for w in widths]
+    assert answered == [w % 2 == 0 for w in widths]
+
+
+def test_guard_outside_a_narrower_profile_does_not_warn():
+    row = guarded("area", lambda x: x + 1 if x.numel() < 60 else x * 3, "h,w")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", GuardWarning)
+        compile_program(export(row), ranged((2, 5, 6), (3, 8, 9)))
+
+
+def test_enforcing_a_model_that_splits():
+    row = guarded("split", lambda x: pad_if_odd(x.lgamma()).lgamma(), "h,w")
+    with enforce_guards(), compiled(row) as model:
+        assert answer_or_error(model.module, row.fn, *row.tensors({"w": 6}))
+        assert not answer_or_error(model.module, row.fn, *row.tensors({"w": 7}))
+
+
+def test_warning_reaches_a_user_who_set_up_no_logging():
+    code = "import torchtrt_dyn.errors as e; e.warn(e.Blocker('guard', 'a problem', None, ''))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr.count("GuardWarning: a problem") == 1

@@ -1,0 +1,1 @@
+"""Guards: what tracing assumed about sizes. Outside them, a graph is not its model."""

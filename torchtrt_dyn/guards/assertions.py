@@ -1,0 +1,71 @@
+"""Writing conditions on a graph's input sizes into the graph."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from traceback import format_list
+from typing import Any
+
+import torch
+from torch.fx import Graph, Proxy
+from torch.fx.proxy import GraphAppendingTracer
+
+from .._compat import PythonReferenceAnalysis, sympy_interp
+from ..frames import location
+from ..input_sizes import Axis, InputSizes
+from ..nodes import traced
+from .record import PREFIX
+from .violations import Violation
+
+aten = torch.ops.aten
+
+
+def assert_guards(graph: Graph, sizes: InputSizes, violations: Iterable[Violation]) -> None:
+    for violation in violations:
+        guard = violation.guard
+        with _appending(graph, "".join(format_list([guard.frame] if guard.frame else []))):
+            where = f" ({location(guard.frame)})" if guard.frame else ""
+            _assert(_computed(guard.condition, sizes), f"{PREFIX}{violation.condition}{where}")
+
+
+def assert_relations(graph: Graph, sizes: InputSizes) -> None:
+    """A profile cannot say that two sizes are equal, or that one is a multiple of 8."""
+    for axis in sizes.axes:
+        is_free = axis.expr.is_Symbol and sizes.sources[axis.expr] is axis
+        if not is_free and axis.expr.free_symbols <= sizes.sources.keys():
+            with _appending(graph, ""):
+                holds = _read(axis) == _computed(axis.expr, sizes)
+                _assert(holds, f"{PREFIX}{axis} == {sizes.spell(axis.expr)}")
+
+
+def _assert(holds: Any, message: str) -> None:
+    holds.node.graph.call_function(aten._assert_scalar.default, (holds.node, message))
+
+
+def _computed(expr: Any, sizes: InputSizes) -> Any:
+    def symbol_value(symbol: Any) -> Any:
+        factor, offset = sizes.factor_and_offset(symbol)
+        length = _read(sizes.sources[symbol])
+        return length if (factor, offset) == (1, 0) else (length - offset) // factor
+
+    values = {symbol: symbol_value(symbol) for symbol in sorted(expr.free_symbols, key=str)}
+    return sympy_interp(PythonReferenceAnalysis, values, expr)
+
+
+def _read(axis: Axis) -> Any:
+    node = axis.node
+    if axis.index is not None:
+        node = node.graph.call_function(aten.sym_size.int, (node, axis.index))
+    return Proxy(node, GraphAppendingTracer(node.graph))
+
+
+@contextmanager
+def _appending(graph: Graph, stack_trace: str) -> Iterator[None]:
+    """At the end, so that no other layer's name, by which refit finds weights, depends on them."""
+    output = graph.output_node()
+    last = output.prev
+    with graph.inserting_before(output):
+        yield
+    while (last := last.next) is not output:
+        last.meta = {"stack_trace": stack_trace, "nn_module_stack": {}}
+        if callable(last.target) and last.target is not aten._assert_scalar.default:
+            last.meta["val"] = last.target(*map(traced, last.args))

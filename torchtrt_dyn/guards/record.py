@@ -1,0 +1,151 @@
+"""Collecting guards, each with the place in the model that it came from."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import dropwhile, takewhile
+from traceback import FrameSummary
+from typing import Any
+from unittest.mock import patch
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from .. import frames
+from .._compat import TracingContext, canonicalize_bool_expr, saved_guards
+from ..input_sizes import Span, expression_of
+from ..nodes import model_frame, tensors_of, traced
+
+aten = torch.ops.aten
+
+# The message of an assertion that the pack wrote starts with this.
+PREFIX = "the model was traced for "
+
+
+class Origin(Enum):
+    BRANCH = auto()  # The model's own `if`, `assert` or `int(...)`.
+    OPERATOR = auto()  # PyTorch's shape inference, or a decomposition.
+    LAYOUT = auto()  # A question about strides, which an engine does not have.
+    SQUEEZE = auto()  # PyTorch records nothing, though an axis of length 1 would vanish.
+    SAVED = auto()  # A saved program keeps no stack, so it may be any of these.
+    UNKNOWN = auto()
+
+
+_THE_MODELS = (Origin.BRANCH, Origin.SQUEEZE, Origin.SAVED)
+
+
+@dataclass(frozen=True)
+class Guard:
+    condition: sympy.Basic
+    origin: Origin
+    frame: FrameSummary | None = None
+
+
+@dataclass
+class Record:
+    """What the pack knows about one trace. It lives on the trace's `ShapeEnv`."""
+
+    guards: dict[sympy.Basic, Guard] = field(default_factory=dict)
+    asked: dict[sympy.Symbol, Span] = field(default_factory=dict)
+    is_exported: bool = False  # Under torch.compile, PyTorch checks the guards at every call.
+
+    @classmethod
+    def of(cls, env: Any) -> "Record":
+        record: Record = vars(env).setdefault("torchtrt_dyn", cls())
+        return record
+
+    def add(self, *guards: Guard) -> None:
+        """A condition keeps its first origin, unless the model itself depends on it."""
+        for guard in guards:
+            key = canonicalize_bool_expr(guard.condition)
+            if (
+                self.guards.setdefault(key, guard).origin not in _THE_MODELS
+                and guard.origin in _THE_MODELS
+            ):
+                self.guards[key] = guard
+
+
+@contextmanager
+def recording_guards() -> Iterator[None]:
+    """PyTorch keeps no lasting stack for a guard, and no guard for `if batch == 1`."""
+    guard_bool, log_guard = SymNode.guard_bool, ShapeEnv._log_guard
+
+    def on_branch(node: SymNode, file: str, line: int) -> bool:
+        answer = guard_bool(node, file, line)
+        if torch.compiler.is_exporting() and node.expr.free_symbols:
+            caller = next(f for f in frames.current() if not frames.is_symbolic_number(f.filename))
+            if not frames.is_framework(caller.filename):
+                condition = node.expr if answer else sympy.Not(node.expr)
+                Record.of(node.shape_env).add(Guard(condition, Origin.BRANCH, caller))
+        return answer
+
+    def on_guard(env: ShapeEnv, prefix: str, condition: sympy.Basic, forcing_spec: bool) -> None:
+        if torch.compiler.is_exporting() and "suppressed" not in prefix:
+            Record.of(env).add(_from_stack(condition, frames.current()))
+        log_guard(env, prefix, condition, forcing_spec)
+
+    with (
+        patch.object(SymNode, "guard_bool", on_branch),
+        patch.object(ShapeEnv, "_log_guard", on_guard),
+    ):
+        yield
+
+
+def read_program(program: ExportedProgram, env: Any) -> None:
+    """Add the guards of a program that was loaded, or exported before the pack was imported."""
+    record = Record.of(env)
+    known = dict(record.guards)
+    saved = saved_guards(program, env)
+    record.guards = known  # What asked for those is not the model.
+    record.add(*(Guard(condition, Origin.SAVED) for condition in saved))
+    for check in env.deferred_runtime_asserts.get(None, []):
+        record.add(_from_stack(check.expr, check.stack.summary()[::-1]))
+    for check in env.guards:
+        place = check.sloc.framework_loc
+        record.add(_from_stack(check.expr, [place] if isinstance(place, FrameSummary) else []))
+    for node in program.graph.nodes:
+        if node.target is aten._assert_scalar.default and not env.deferred_runtime_asserts.get(
+            None
+        ):
+            record.add(*_asserted(node))
+        elif node.target in (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims):
+            record.add(*_squeezed(node))
+
+
+def _asserted(node: Node) -> Iterator[Guard]:
+    if isinstance(holds := traced(node.args[0]), torch.SymBool):
+        if str(node.args[1]).startswith(PREFIX):
+            yield Guard(holds.node.expr, Origin.BRANCH, model_frame(node))
+        else:  # PyTorch gives its assertions the line of an unrelated operator.
+            yield Guard(holds.node.expr, Origin.SAVED)
+
+
+def _squeezed(node: Node) -> Iterator[Guard]:
+    (x,) = tensors_of(node.all_input_nodes[0])
+    dims: Any = node.args[1] if len(node.args) > 1 else range(x.ndim)
+    for dim in [dims] if isinstance(dims, int) else dims:
+        if x.ndim and isinstance(x.shape[dim], torch.SymInt):
+            yield Guard(sympy.Ne(expression_of(x.shape[dim]), 1), Origin.SQUEEZE, model_frame(node))
+
+
+_ABOUT_LAYOUT = ("stride", "contiguous", "overlapping", "channels_last", "layout", "view_helper")
+
+
+def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
+    callers = frames.inside_export(
+        dropwhile(lambda f: frames.is_symbolic_number(f.filename), stack)
+    )
+    # Strict export interprets the model, whose frames are then not on Python's stack.
+    frame = frames.model_frame([*callers, *TracingContext.extract_stack()[::-1]])
+    if not callers:
+        return Guard(condition, Origin.UNKNOWN)
+    if frame is callers[0] or "/_dynamo/" in callers[0].filename:
+        return Guard(condition, Origin.BRANCH, frame)
+    inner = takewhile(lambda caller: frames.is_framework(caller.filename), callers)
+    is_layout = any(word in caller.name for caller in inner for word in _ABOUT_LAYOUT)
+    return Guard(condition, Origin.LAYOUT if is_layout else Origin.OPERATOR, frame)

@@ -1,0 +1,124 @@
+"""Which guards matter: those that some size in the profile violates, to some effect."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+from torch.fx import Graph
+
+from ..errors import Blocker
+from ..frames import location
+from ..input_sizes import InputSizes, Point, Span, expression_of
+from ..nodes import tensors_of
+from ..sweep import MAX_POINTS, Values, evaluate_expression
+from .record import Guard, Origin, Record
+
+
+@dataclass(frozen=True)
+class Violation:
+    guard: Guard
+    condition: str
+    size: str
+    point: Point  # The violating size nearest to the opt size.
+    share: float  # Of the sizes that the guards before this one allow.
+    # A branch on `batch == 1` is mostly a short cut to the same answer, so no engine refuses it.
+    is_enforced: bool
+    kept: tuple[str, int, int] | None  # What is left of an axis, if the guard only cuts its ends.
+
+    @property
+    def fixes_a_size(self) -> bool:
+        return self.kept is not None and self.kept[1] == self.kept[2]
+
+    def holds_at(self, point: Point) -> bool:
+        return bool(self.guard.condition.xreplace(point))
+
+    def as_blocker(self) -> Blocker:
+        problem = f"The model was traced for {self.condition}, so it may be wrong at {self.size}."
+        advice = "Write it without the assumption, or narrow the range."
+        if self.is_enforced:
+            advice += " With torchtrt_dyn.compile or enforce_guards(), the engine raises there."
+        if self.guard.origin is Origin.SAVED:
+            advice += " torchtrt_dyn.export would keep the source line, and drop harmless checks."
+        if self.fixes_a_size:
+            advice = "int(), range() and len() fix a size. Avoid them, or give the axis one length."
+        source = location(self.guard.frame)
+        if self.is_enforced and self.kept:
+            narrowed = "Export narrowed {} to {}..{}.".format(*self.kept)
+            return Blocker("range", f"{narrowed} {problem}", source, advice, self.point)
+        kind: Any = "guard" if self.is_enforced else "size 1"
+        return Blocker(kind, problem, source, advice, self.point)
+
+
+def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
+    lengths = {expression_of(n) for node in graph.nodes for x in tensors_of(node) for n in x.shape}
+    found: list[Violation] = []
+    for guard in filter(_may_matter, Record.of(sizes.env).guards.values()):
+        guard = replace(guard, condition=sizes.env.replace(guard.condition))
+        symbols = guard.condition.free_symbols
+        # The other symbols are sizes that depend on a tensor's values.
+        if not symbols or not symbols <= sizes.spans.keys():
+            continue
+        grid = _grid({symbol: sizes.spans[symbol] for symbol in sorted(symbols, key=str)})
+        fails = np.logical_not(evaluate_expression(guard.condition, grid))
+        for earlier in _within([v.guard.condition for v in found if v.is_enforced], grid):
+            fails = fails & evaluate_expression(earlier, grid)
+        if not fails.any():
+            continue
+        beyond_one = fails
+        for length in _within(lengths, grid):
+            beyond_one = beyond_one & (evaluate_expression(length, grid) != 1)
+        if beyond_one.any():
+            found.append(_violation(guard, sizes, grid, beyond_one, is_enforced=True))
+        elif guard.origin in (Origin.BRANCH, Origin.SQUEEZE):
+            found.append(_violation(guard, sizes, grid, fails, guard.origin is Origin.SQUEEZE))
+    return found
+
+
+def _may_matter(guard: Guard) -> bool:
+    """With `a != b`, an operator only declines a short cut: its general way holds there too."""
+    is_general_way = guard.origin is Origin.OPERATOR and isinstance(guard.condition, sympy.Ne)
+    return guard.origin is not Origin.LAYOUT and not is_general_way
+
+
+def _within(exprs: Iterable[sympy.Basic], grid: Values) -> list[sympy.Basic]:
+    return [expr for expr in exprs if expr.free_symbols and expr.free_symbols <= grid.keys()]
+
+
+def _grid(spans: dict[sympy.Symbol, Span]) -> Values:
+    """Every combination. Past `MAX_POINTS`, a sample, dense near min, opt and max."""
+    count = int(MAX_POINTS ** (1 / len(spans)))
+    axes = [_thinned(span, count) for span in spans.values()]
+    return dict(zip(spans, np.meshgrid(*axes, sparse=True, indexing="ij"), strict=True))
+
+
+def _thinned(span: Span, count: int) -> Any:
+    if span.max - span.min < count:
+        return np.arange(span.min, span.max + 1)
+    near = np.add.outer(span, np.arange(-(count // 8), count // 8 + 1)).ravel()
+    anywhere = np.random.default_rng(0).integers(span.min, span.max, count // 4)
+    return np.unique(np.clip(np.concatenate([near, anywhere]), span.min, span.max))
+
+
+def _violation(
+    guard: Guard, sizes: InputSizes, grid: Values, fails: Any, is_enforced: bool
+) -> Violation:
+    columns: Sequence[Any] = np.broadcast_arrays(*grid.values())
+    distance = sum(
+        abs(column - sizes.spans[s].opt) for s, column in zip(grid, columns, strict=True)
+    )
+    nearest = np.where(fails, distance, np.inf).argmin()
+    point = {s: int(column.flat[nearest]) for s, column in zip(grid, columns, strict=True)}
+    condition, size = sizes.spell(guard.condition), sizes.spell_point(point)
+    kept = None
+    if (
+        len(grid) == 1
+        and (holds := np.flatnonzero(~fails)).size
+        and not fails[holds[0] : holds[-1]].any()
+    ):
+        ((symbol, values),) = grid.items()
+        axis = sizes.sources[symbol]
+        low, high = (int(axis.expr.subs(symbol, values[holds[end]])) for end in (0, -1))
+        kept = str(axis), low, high
+    return Violation(guard, condition, size, point, float(fails.mean()), is_enforced, kept)

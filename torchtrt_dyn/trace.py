@@ -1,0 +1,137 @@
+"""Tracing a model for the ranges that were asked for, and finding what became of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+from math import prod
+from traceback import extract_stack
+from unittest.mock import patch
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from . import frames
+from ._compat import accepting_narrowed_ranges, keeping_ranges
+from .engines import default_device
+from .errors import Blocker
+from .guards.assertions import assert_guards
+from .guards.record import Record, read_program
+from .guards.violations import Violation, find_violations
+from .input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
+from .limits import refuse_huge_tensors
+from .lowering.editing import erase_unused
+from .nodes import traced
+from .request import Request, Size
+
+
+@dataclass
+class Trace:
+    program: ExportedProgram
+    sizes: InputSizes
+    violations: list[Violation]
+    replaced: list[Blocker]  # Sizes that became static, or equal to another.
+
+    def merit(self) -> tuple[bool, int, float]:
+        enforced = [violation for violation in self.violations if violation.is_enforced]
+        holds_at_opt = all(v.holds_at(self.sizes.point("opt")) for v in enforced)
+        return holds_at_opt, -len(self.replaced), prod(1 - v.share for v in enforced)
+
+    def narrowed_ranges(self) -> list[Blocker]:
+        cuts = [violation.as_blocker() for violation in self.violations]
+        return [*self.replaced, *(cut for cut in cuts if cut.kind == "range")]
+
+
+def trace_model(model: torch.nn.Module, request: Request) -> Trace:
+    trace = _traced(model, request, is_generic=False)
+    # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume that it never does.
+    if trace.merit() < (True, 0, 1):
+        with suppress(Exception):  # If the model does not take that size, the first trace stands.
+            trace = max(trace, _traced(model, request, is_generic=True), key=Trace.merit)
+    _keep_only_guards_that_matter(trace)
+    return trace
+
+
+def _traced(model: torch.nn.Module, request: Request, is_generic: bool) -> Trace:
+    weights = next(chain(model.parameters(), model.buffers()), None)
+    device = default_device() if weights is None else weights.device
+    args, kwargs, shapes = request.examples(device, is_generic)
+    with keeping_ranges(), accepting_narrowed_ranges(), _noting_replacements() as causes:
+        program = torch.export.export(
+            model,
+            args,
+            kwargs,
+            dynamic_shapes=shapes,
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
+    refuse_huge_tensors(program.graph)
+    placeholders = user_inputs(program)
+    for node, name in zip(placeholders, request.leaves, strict=True):
+        node.meta["custom"] = {NAME: name}
+    sizes = InputSizes(placeholders)
+    asked = [
+        (axis, request.sizes[str(axis)])
+        for axis in axes_of(placeholders)
+        if str(axis) in request.sizes
+    ]
+    for axis, size in asked:
+        sizes.ask(axis, size.span)
+    narrowed = [
+        _narrowing(axis, sizes, causes)
+        for axis, size in asked
+        if not _is_as_asked(axis, size, sizes)
+    ]
+    if not sizes.env:
+        return Trace(program, sizes, [], narrowed)
+    Record.of(sizes.env).asked = sizes.spans
+    read_program(program, sizes.env)
+    return Trace(program, sizes, find_violations(program.graph, sizes), narrowed)
+
+
+def _is_as_asked(axis: Axis, size: Size, sizes: InputSizes) -> bool:
+    owners = {str(sizes.sources.get(symbol)) for symbol in axis.expr.free_symbols}
+    return owners <= set(size.axes) and sizes.ends(axis) == (size.span.min, size.span.max)
+
+
+def _narrowing(axis: Axis, sizes: InputSizes, causes: dict[sympy.Expr, str | None]) -> Blocker:
+    problem = "Export narrowed {} to {}..{}".format(axis, *sizes.ends(axis))
+    if (value := sizes.spell(axis.expr)) != str(axis):
+        problem += f", where it must be {value}"
+    related = (
+        cause for expr, cause in causes.items() if expr.free_symbols & axis.expr.free_symbols
+    )
+    advice = "Ask for that range, and say which sizes are the same with equal=."
+    return Blocker("range", f"{problem}.", next(related, causes.get(axis.expr)), advice)
+
+
+@contextmanager
+def _noting_replacements() -> Iterator[dict[sympy.Expr, str | None]]:
+    """For each value that took the place of a symbol, the line that made it so."""
+    causes: dict[sympy.Expr, str | None] = {}
+    stock = ShapeEnv._set_replacement
+
+    def set_replacement(
+        env: ShapeEnv, symbol: sympy.Symbol, value: sympy.Expr, message: str
+    ) -> None:
+        if symbol != value and value not in causes:
+            stack = frames.inside_export(reversed(extract_stack()))
+            causes[value] = frames.location(frames.model_frame(stack))
+        stock(env, symbol, value, message)
+
+    with patch.object(ShapeEnv, "_set_replacement", set_replacement):
+        yield causes
+
+
+def _keep_only_guards_that_matter(trace: Trace) -> None:
+    """The others would refuse a batch of 1, and once saved could not be told from these."""
+    graph = trace.program.graph
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        holds = traced(node.args[0])
+        symbols = holds.node.expr.free_symbols if isinstance(holds, torch.SymBool) else set()
+        if symbols <= trace.sizes.spans.keys():
+            erase_unused(node)
+    assert_guards(graph, trace.sizes, [v for v in trace.violations if v.is_enforced])
+    trace.program.graph_module.recompile()
