@@ -54,6 +54,11 @@ def test_sound_program(saved, check, tmp_path):
     assert {file.name for file in tmp_path.iterdir()} == {"model.pt2", "model.plan"}
 
 
+def test_loaded_program_with_a_derived_size_can_be_checked_in_python(saved):
+    report = torchtrt_dyn.check(torch.export.load(saved(PAD)))
+    assert report.ok, report
+
+
 def test_wrong_engine_is_a_finding_and_is_not_saved(saved, check, tmp_path):
     plan = tmp_path / "model.plan"
     plan.write_bytes(b"earlier")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import _compat, converters, engine_cache, exporting, support, switch  # noqa: F401
+from . import _compat, bridge, converters, engine_cache, exporting, support, switch  # noqa: F401
 from .builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
 from .checking import check
 from .dim import Dim, Size, always_equal, maximum, minimum
@@ -41,6 +41,7 @@ __all__ = [
 switch.install(_compat.providing_current_node)
 switch.install(_compat.keeping_copies)
 switch.install(_compat.asserting_ratios)
+switch.install(bridge.returning_scalars)
 switch.install(support.leaving_obstacles_to_pytorch)
 switch.install(tracing.tracing_like_export)
 switch.install(circular.inferring_circular_pad_without_guards)

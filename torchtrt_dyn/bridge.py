@@ -1,13 +1,15 @@
 """Values on their way between Torch-TensorRT's interpreter and a converter of the pack."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 import sympy
 import torch
 from torch.fx import Node
 
-from ._compat import ConversionContext, ValueRanges, pytree, trt
+from ._compat import ConversionContext, TRTInterpreter, ValueRanges, pytree, trt
 from .builder import Builder
 from .dim import Range, Size, bounds, traced_bounds
 from .dtypes import carrier
@@ -57,6 +59,13 @@ class Bridge:
         """
         is_output = any(user.op == "output" for user in node.users)
         return pytree.tree_map(lambda x: self._give(x, node, is_output), self._values[node])
+
+    def as_output(self, source: object, value: Any) -> Any:
+        """Stock's `x.sum() + 1` has the shape [1], where eager's has none."""
+        is_scalar = getattr(traced(source), "ndim", None) == 0
+        if is_scalar and isinstance(value, trt.ITensor) and len(value.shape):
+            return self._layers.add("shuffle", value, reshape_dims=())
+        return value
 
     def _take(self, source: object, value: Any) -> Any:
         if not isinstance(source, Node):
@@ -129,6 +138,17 @@ class Bridge:
         if value.dtype == torch.float8_e4m3fn or (value.dtype == torch.uint8 and is_output):
             return self._layers.cast(value.itensor, value.dtype)
         return self._layers.add("identity", value.itensor)
+
+
+def returning_scalars() -> AbstractContextManager[object]:
+    stock = TRTInterpreter.output
+
+    def output(interpreter: Any, target: str, args: Any, kwargs: Any) -> Any:
+        node = interpreter.ctx.current_node = interpreter.module.graph.output_node()
+        results = pytree.tree_map(Bridge.of(interpreter.ctx).as_output, node.args, args)
+        return stock(interpreter, target, results, kwargs)
+
+    return patch.object(TRTInterpreter, "output", output)
 
 
 def _range(length: object, limits: Range = _ANY_LENGTH) -> Range:

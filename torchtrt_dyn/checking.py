@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from . import frames
-from ._compat import without_checks
+from ._compat import repair_loaded_sizes, without_checks
 from .comparison import Outcome, Verdict, compare, tolerance
 from .engines import default_device
 from .errors import Blocker, NotVerifiedError, UsageError, summary
@@ -68,6 +68,7 @@ def check_program(
     **settings: Any,
 ) -> Report:
     """Compile `program` once, and compare it with `eager`, by default the program itself."""
+    repair_loaded_sizes(program)
     device, samples, report = default_device(), Samples(program), Report(_gpu())
     dtypes = {tensor.dtype for node in program.graph.nodes for tensor in tensors_of(node)}
     if reason := _too_large(samples, samples.example):

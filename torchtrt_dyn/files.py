@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 from torch.export import ExportedProgram
 
-from ._compat import repair_loaded_sizes
 from .errors import UsageError
 
 
@@ -21,14 +20,12 @@ def load_program(path: Path) -> ExportedProgram:
             if not zipfile.is_zipfile(file) or not _holds_program(zipfile.ZipFile(file)):
                 raise ValueError("it is not a program saved by torch.export.save")
             file.seek(0)
-            program = torch.export.load(file)
+            return torch.export.load(file)
     except OSError as error:
         raise UsageError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from error
     except Exception as error:  # A damaged archive fails in many ways.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UsageError(f"Cannot load {str(path)!r}: {cause}.") from error
-    repair_loaded_sizes(program)
-    return program
 
 
 def _holds_program(archive: zipfile.ZipFile) -> bool:

@@ -97,6 +97,14 @@ class InputSizes:
         high = max(max(low, 1) * STOCK_SPAN, example) if known.upper == int_oo else int(known.upper)
         return Span(low, example, high)
 
+    def declared_multiples(self, program: ExportedProgram) -> dict[sympy.Symbol, Span]:
+        """Stock lets a size that starts at 2 start at 1, but not the `s0` in `8 * s0`."""
+        return {
+            symbol: self.spans[symbol]._replace(min=int(program.range_constraints[symbol].lower))
+            for symbol, axis in self.sources.items()
+            if not axis.expr.is_Symbol and symbol in program.range_constraints
+        }
+
     def factor_and_offset(self, symbol: sympy.Symbol) -> tuple[int, int]:
         expr = self.sources[symbol].expr
         return int(expr.diff(symbol)), int(expr.subs(symbol, 0))

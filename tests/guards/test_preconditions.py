@@ -27,7 +27,6 @@ ROWS = [
     case("tile", lambda x, y: x.repeat(1, 1, x.shape[2] - n(y))),
     case("interleave", lambda x, y: x.repeat_interleave(x.shape[2] - n(y), 1)),
     case("expand", lambda x, y: x.expand(x.shape[2] - n(y), 4, -1) + 1),
-    case("expand to another length", lambda x, y: x.expand(1, 4, 2 * n(y)) + 1),
     case("unshuffle", lambda x, y: F.pixel_unshuffle(x, 2)),
     case("shuffle", lambda x, y: F.pixel_shuffle(x.permute(2, 0, 1), 2)),
     case("channels", lambda x, y: F.channel_shuffle(x.mT, 4)),
@@ -58,6 +57,17 @@ def eager_answers(fn, *inputs):
 
 @each(ROWS, ["dropped", "enforced"])
 def test_only_eagers_answer_or_an_error(row, guards):
+    sweep(row, guards)
+
+
+def test_condition_that_ties_two_sizes_is_warned_about_or_enforced():
+    """Export makes the two one size, so no converter can tell them apart."""
+    row = case("expand to another length", lambda x, y: x.expand(1, 4, 2 * n(y)) + 1)
+    with pytest.warns(torchtrt_dyn.GuardWarning, match=r"must be 2\*inputs\[1\].shape\[0\]"):
+        sweep(row, "enforced")
+
+
+def sweep(row, guards):
     specs = [ranged(1, 4, (1, 8, 9)), ranged((1, 4, 9))]
     with compiling(DEVICE) as result:
         if guards == "enforced":

@@ -44,20 +44,10 @@ def slice_(
     end: Size | None = None,
     step: Size = 1,
 ) -> Tensor:
-    """x[a:b:c]"""
+    """x[a:b:c], narrow"""
     net.require(less(0, step), "the step must be positive")
     step = minimum(step, 2**31 - 1)  # No axis is longer, and TensorRT takes no larger stride.
     return net.along(x, dim, *span(x.shape[dim], start, end, step), step)
-
-
-@converter(aten.narrow.default)
-def narrow(net: Builder, x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
-    """narrow"""
-    n = x.shape[dim]
-    first = _from_start(start, n)
-    is_inside = at_most(0, first) * at_most(0, length) * at_most(first + length, n)
-    net.require(is_inside, "the part must lie inside its axis")
-    return net.along(x, dim, first, length)
 
 
 @converter(aten.select.int)

@@ -40,4 +40,5 @@ def expand(net: Builder, x: Tensor, size: Sequence[Size], implicit: bool = False
     """expand, expand_as, broadcast_to"""
     x = net.with_rank(x, len(size))
     size = [n if always_equal(m, -1) else m for n, m in zip(x.shape, size, strict=True)]
+    net.require(prod(at_most(0, n) for n in size), "no size may be negative")
     return net.broadcast(x, size)

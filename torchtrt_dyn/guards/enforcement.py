@@ -9,7 +9,7 @@ from unittest.mock import patch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from .._compat import compiler, keeping_ranges, pytree, refit, with_own_graph
+from .._compat import compiler, keeping_ranges, pytree, refit, repair_loaded_sizes, with_own_graph
 from ..errors import UsageError, warn
 from ..input_sizes import InputSizes, spans_of
 from ..limits import refuse_huge_tensors
@@ -33,10 +33,13 @@ def reading_programs() -> Iterator[None]:
 
     def lower(program: ExportedProgram, *args: Any) -> Any:
         refuse_huge_tensors(program.graph)
+        repair_loaded_sizes(program)
         # Stock strips the checks from the graph that it is given, which is the user's.
         program = with_own_graph(program)
-        if env := InputSizes(program.graph.find_nodes(op="placeholder")).env:
+        sizes = InputSizes(program.graph.find_nodes(op="placeholder"))
+        if env := sizes.env:
             Record.of(env).is_exported = True
+            Record.of(env).asked = sizes.declared_multiples(program) | Record.of(env).asked
             read_program(program, env)
             vars(program)["run_decompositions"] = keeping_ranges()(program.run_decompositions)
         return stock(program, *args)
@@ -77,8 +80,7 @@ def _input_specs(module: GraphModule, args: Any, kwargs: Any = None) -> dict[Nod
 def _settle(module: GraphModule, sizes: InputSizes) -> None:
     violations = find_violations(module.graph, sizes)
     is_enforcing = _is_enforcing.get()
-    # An engine that is right at one length only is of no use at the others.
-    enforced = [v for v in violations if v.is_enforced and (is_enforcing or v.fixes_a_size)]
+    enforced = [v for v in violations if v.is_always_enforced or (is_enforcing and v.is_enforced)]
     for violation in enforced:
         if not violation.holds_at(sizes.point("opt")):
             raise UsageError(

@@ -14,12 +14,12 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, guard_or_false
 
 from .. import frames
 from .._compat import TracingContext, canonicalize_bool_expr, saved_guards
 from ..input_sizes import Span, expression_of
-from ..nodes import model_frame, tensors_of, traced
+from ..nodes import arguments, model_frame, tensors_of, traced
 
 aten = torch.ops.aten
 
@@ -32,11 +32,12 @@ class Origin(Enum):
     OPERATOR = auto()  # PyTorch's shape inference, or a decomposition.
     LAYOUT = auto()  # A question about strides, which an engine does not have.
     SQUEEZE = auto()  # PyTorch records nothing, though an axis of length 1 would vanish.
+    PRECONDITION = auto()  # Eager raises, but the operators that it is made of would not.
     SAVED = auto()  # A saved program keeps no stack, so it may be any of these.
     UNKNOWN = auto()
 
 
-_THE_MODELS = (Origin.BRANCH, Origin.SQUEEZE, Origin.SAVED)
+_THE_MODELS = (Origin.BRANCH, Origin.SQUEEZE, Origin.PRECONDITION, Origin.SAVED)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Guard:
     condition: sympy.Basic
     origin: Origin
     frame: FrameSummary | None = None
+    required_by: str | None = None  # The operator whose precondition this is.
 
 
 @dataclass
@@ -115,6 +117,8 @@ def read_program(program: ExportedProgram, env: Any) -> None:
             record.add(*_asserted(node))
         elif node.target in (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims):
             record.add(*_squeezed(node))
+        elif node.target is aten.narrow.default:
+            record.add(*_narrowed(node))
 
 
 def _asserted(node: Node) -> Iterator[Guard]:
@@ -131,6 +135,16 @@ def _squeezed(node: Node) -> Iterator[Guard]:
     for dim in [dims] if isinstance(dims, int) else dims:
         if x.ndim and isinstance(x.shape[dim], torch.SymInt):
             yield Guard(sympy.Ne(expression_of(x.shape[dim]), 1), Origin.SQUEEZE, model_frame(node))
+
+
+def _narrowed(node: Node) -> Iterator[Guard]:
+    """`narrow` is a view, which PyTorch turns into a slice, and a slice clamps its bounds."""
+    given: dict[str, Any] = {name: traced(value) for name, value in arguments(node).items()}
+    sizes = given["input"].shape[given["dim"]], given["start"], given["length"]
+    n, start, length = map(expression_of, sizes)
+    first = start + n if guard_or_false(given["start"] < 0) else start
+    for condition in (first >= 0, length >= 0, first + length <= n):
+        yield Guard(condition, Origin.PRECONDITION, model_frame(node), "narrow")
 
 
 _ABOUT_LAYOUT = ("stride", "contiguous", "overlapping", "channels_last", "layout", "view_helper")

@@ -31,6 +31,11 @@ class Violation:
     def fixes_a_size(self) -> bool:
         return self.kept is not None and self.kept[1] == self.kept[2]
 
+    @property
+    def is_always_enforced(self) -> bool:
+        """An engine that is right at one length only is of no use at the others."""
+        return self.is_enforced and (self.fixes_a_size or self.guard.origin is Origin.PRECONDITION)
+
     def holds_at(self, point: Point) -> bool:
         return bool(self.guard.condition.xreplace(point))
 
@@ -54,7 +59,8 @@ class Violation:
 def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
     lengths = {expression_of(n) for node in graph.nodes for x in tensors_of(node) for n in x.shape}
     found: list[Violation] = []
-    for guard in filter(_may_matter, Record.of(sizes.env).guards.values()):
+    guards = filter(_may_matter, Record.of(sizes.env).guards.values())
+    for guard in sorted(guards, key=lambda guard: guard.origin is not Origin.PRECONDITION):
         guard = replace(guard, condition=sizes.env.replace(guard.condition))
         symbols = guard.condition.free_symbols
         # The other symbols are sizes that depend on a tensor's values.
@@ -67,7 +73,7 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
         if not fails.any():
             continue
         beyond_one = fails
-        for length in _within(lengths, grid):
+        for length in () if guard.required_by else _within(lengths, grid):
             beyond_one = beyond_one & (evaluate_expression(length, grid) != 1)
         if beyond_one.any():
             found.append(_violation(guard, sizes, grid, beyond_one, is_enforced=True))
@@ -111,6 +117,8 @@ def _violation(
     nearest = np.where(fails, distance, np.inf).argmin()
     point = {s: int(column.flat[nearest]) for s, column in zip(grid, columns, strict=True)}
     condition, size = sizes.spell(guard.condition), sizes.spell_point(point)
+    if guard.required_by:
+        condition += f", which {guard.required_by} requires"
     kept = None
     if (
         len(grid) == 1
