@@ -35,6 +35,7 @@ RANGES = {
     "t": (12, 21, 96),
     "n": (2, 3, 5),
     "m": (2, 4, 5),
+    "k": (1, 3, 12),
 }
 
 
@@ -56,6 +57,7 @@ class Case:
     ranges: dict = field(default_factory=dict)
     tolerance: float = 0
     dynamic_only: bool = False  # With static shapes, PyTorch folds `uses` away.
+    reference: Callable | None = None  # Where `fn` itself is under test.
 
     def axes(self):
         """For each input, the (factor, letter) of each axis. A static axis has no letter."""
@@ -142,13 +144,12 @@ def _through_inputs(row, shapes, device, settings):
     letters, tensors = row.letters(shapes), row.tensors(device=device)
     specs, equal = [], {}
     for i, (x, axes) in enumerate(zip(tensors, row.axes(), strict=True)):
-        spans = [
-            row.range(k) if k in letters else n for n, (_, k) in zip(x.shape, axes, strict=True)
-        ]
-        specs.append(ranged(*spans, dtype=x.dtype))
-        for axis, (_, k) in enumerate(axes):
+        spans = list(x.shape)
+        for axis, (factor, k) in enumerate(axes):
             if k in letters:
-                equal.setdefault(k, []).append(f"inputs[{i}].shape[{axis}]")
+                spans[axis] = tuple(factor * n for n in row.range(k))
+                equal.setdefault((factor, k), []).append(f"inputs[{i}].shape[{axis}]")
+        specs.append(ranged(*spans, dtype=x.dtype))
     program = torchtrt_dyn.export(Function(row.fn).eval(), specs, equal=list(equal.values()))
     return torch_tensorrt.dynamo.compile(program, inputs=specs, **settings)
 
@@ -185,7 +186,8 @@ class Compiled:
         inputs = self.row.tensors(sizes, self.device)
         with torch.no_grad():
             actual = self.module(*inputs)
-        assert_same(actual, self.row.fn(*inputs), self.row.tolerance, sizes)
+        expected = (self.row.reference or self.row.fn)(*inputs)
+        assert_same(actual, expected, self.row.tolerance, sizes)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import _compat, bridge, converters, engine_cache, exporting, support, switch  # noqa: F401
+from . import _compat, bridge, converters, engine_cache, exporting, functional, support, switch  # noqa: F401
 from .builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
 from .checking import check
 from .dim import Dim, Size, always_equal, maximum, minimum
@@ -34,6 +34,7 @@ __all__ = [
     "disabled",
     "enforce_guards",
     "export",
+    "functional",
     "maximum",
     "minimum",
 ]

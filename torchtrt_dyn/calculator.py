@@ -1,7 +1,7 @@
 """The builder's primitives that compute values, for operators that blend or mask what they move."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -111,6 +111,24 @@ class Calculator(ABC):
         gone = {axis % x.rank for axis in axes}
         result = self._layers.add("reduce", x.itensor, op, sum(1 << axis for axis in gone), False)
         return self._tensor(result, [n for i, n in enumerate(x.shape) if i not in gone], x.dtype)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        """Of one rank. A leading axis of `a` may be 1."""
+        plain = trt.MatrixOperation.NONE
+        result = self._layers.add("matrix_multiply", a.itensor, plain, b.itensor, plain)
+        return self._tensor(result, (*b.shape[:-2], a.shape[-2], b.shape[-1]), a.dtype)
+
+    def map(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`torch.stack([function(row) for row in x])`, as a loop whose trips share their memory."""
+        result = x
+
+        def body(row: trt.ITensor) -> trt.ITensor:
+            nonlocal result
+            result = function(replace(x, itensor=row, shape=x.shape[1:]))
+            return result.itensor
+
+        stack = self._layers.loop(body, x.itensor, self.scalar(x.shape[0], torch.int32).itensor)
+        return self._tensor(stack, (x.shape[0], *result.shape), result.dtype)
 
     def to_integer(self, value: Operand, rounding: Rounding) -> Size:
         """A float that was computed from sizes, rounded as Python rounds it."""

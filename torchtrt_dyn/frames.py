@@ -51,6 +51,10 @@ def is_framework(file: str) -> bool:
     )
 
 
+def is_functional(file: str) -> bool:
+    return _posix(file).startswith(f"{Path(__file__).parent.as_posix()}/functional/")
+
+
 def is_symbolic_number(file: str) -> bool:
     return _posix(file).endswith(_SYMBOLIC_NUMBERS)
 

@@ -1,6 +1,6 @@
 """The symbols in a graph's input shapes: the range of each, and its name in the user's terms."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -97,13 +97,22 @@ class InputSizes:
         high = max(max(low, 1) * STOCK_SPAN, example) if known.upper == int_oo else int(known.upper)
         return Span(low, example, high)
 
-    def declared_multiples(self, program: ExportedProgram) -> dict[sympy.Symbol, Span]:
-        """Stock lets a size that starts at 2 start at 1, but not the `s0` in `8 * s0`."""
-        return {
-            symbol: self.spans[symbol]._replace(min=int(program.range_constraints[symbol].lower))
-            for symbol, axis in self.sources.items()
-            if not axis.expr.is_Symbol and symbol in program.range_constraints
-        }
+    def declared(
+        self, program: ExportedProgram, may_be_zero: Container[sympy.Symbol]
+    ) -> dict[sympy.Symbol, Span]:
+        """The spans that start where the program says, and not where stock would start them.
+
+        Stock lets a size that starts at 2 start at 1, which is too low for the `s0` in `8 * s0`.
+        A `Dim` starts at 0 by default, so that alone does not ask for empty tensors.
+        """
+        spans = {}
+        for symbol, axis in self.sources.items():
+            is_special = symbol in may_be_zero or not axis.expr.is_Symbol
+            if is_special and (known := program.range_constraints.get(axis.expr)):
+                factor, offset = self.factor_and_offset(symbol)
+                low = max((int(known.lower) - offset) // factor, symbol not in may_be_zero)
+                spans[symbol] = self.spans[symbol]._replace(min=int(low))
+        return spans
 
     def factor_and_offset(self, symbol: sympy.Symbol) -> tuple[int, int]:
         expr = self.sources[symbol].expr

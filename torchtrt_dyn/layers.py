@@ -1,6 +1,7 @@
 """Adding a layer to the network: its name, and the check that TensorRT took it."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -48,6 +49,17 @@ class Layers:
         # TensorRT casts neither to nor from fp8. A scale of one makes these exact.
         one = self.constant(torch.ones((), dtype=torch.float16, device="cpu"))
         return self.add("quantize" if target == trt.DataType.FP8 else "dequantize", x, one, target)
+
+    def loop(
+        self, body: Callable[[trt.ITensor], trt.ITensor], x: trt.ITensor, count: trt.ITensor
+    ) -> trt.ITensor:
+        loop = self._new("loop")
+        loop.add_trip_limit(count, trt.TripLimit.COUNT).name = self._name("trip_limit")
+        rows = loop.add_iterator(x, 0)
+        end = loop.add_loop_output(body(rows.get_output(0)), trt.LoopOutput.CONCATENATE, 0)
+        end.set_input(1, count)
+        rows.name, end.name = self._name("iterator"), self._name("loop_output")
+        return end.get_output(0)
 
     def assertion(self, condition: trt.ITensor, message: str) -> None:
         self._new("assertion", condition, message)

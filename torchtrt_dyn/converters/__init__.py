@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     pooling,
     reshaping,
     resize,
+    roi_align,
     scatter,
     shuffle,
     slicing,

@@ -38,9 +38,10 @@ def reading_programs() -> Iterator[None]:
         program = with_own_graph(program)
         sizes = InputSizes(program.graph.find_nodes(op="placeholder"))
         if env := sizes.env:
-            Record.of(env).is_exported = True
-            Record.of(env).asked = sizes.declared_multiples(program) | Record.of(env).asked
             read_program(program, env)
+            record = Record.of(env)
+            record.is_exported = True
+            record.asked = sizes.declared(program, record.box_counts) | record.asked
             vars(program)["run_decompositions"] = keeping_ranges()(program.run_decompositions)
         return stock(program, *args)
 

@@ -54,6 +54,7 @@ class Record:
 
     guards: dict[sympy.Basic, Guard] = field(default_factory=dict)
     asked: dict[sympy.Symbol, Span] = field(default_factory=dict)
+    box_counts: set[sympy.Expr] = field(default_factory=set)  # A detector may find nothing.
     is_exported: bool = False  # Under torch.compile, PyTorch checks the guards at every call.
 
     @classmethod
@@ -119,6 +120,13 @@ def read_program(program: ExportedProgram, env: Any) -> None:
             record.add(*_squeezed(node))
         elif node.target is aten.narrow.default:
             record.add(*_narrowed(node))
+        elif str(node.target) == "torchvision.roi_align.default":
+            note_box_count(tensors_of(node)[0].shape[0])
+
+
+def note_box_count(count: int | torch.SymInt) -> None:
+    if isinstance(count, torch.SymInt):
+        Record.of(count.node.shape_env).box_counts.update(count.node.expr.free_symbols)
 
 
 def _asserted(node: Node) -> Iterator[Guard]:
@@ -160,6 +168,9 @@ def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
         return Guard(condition, Origin.UNKNOWN)
     if frame is callers[0] or "/_dynamo/" in callers[0].filename:
         return Guard(condition, Origin.BRANCH, frame)
-    inner = takewhile(lambda caller: frames.is_framework(caller.filename), callers)
+    inner = list(takewhile(lambda caller: frames.is_framework(caller.filename), callers))
+    ours = [caller.name for caller in inner if frames.is_functional(caller.filename)]
+    if ours[:1] == ["require"]:
+        return Guard(condition, Origin.PRECONDITION, frame, ours[-1])
     is_layout = any(word in caller.name for caller in inner for word in _ABOUT_LAYOUT)
     return Guard(condition, Origin.LAYOUT if is_layout else Origin.OPERATOR, frame)

@@ -1,7 +1,7 @@
 """Making each engine's profile hold every size that the engine can be given."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 from unittest.mock import patch
@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 from torch.fx import GraphModule
 
-from .._compat import int_oo, partitioning
+from .._compat import ValueRanges, int_oo, partitioning
 from ..dim import traced_bounds
 from ..input_sizes import STOCK_SPAN, InputSizes, axes_of, expression_of
 from ..switch import setting
@@ -66,9 +66,17 @@ def covering_derived_sizes() -> Iterator[None]:
         yield
 
 
-def building_profiles_for(sizes: InputSizes) -> AbstractContextManager[None]:
-    """Stock takes opt from export's example, and lets a size that starts at 2 start at 1."""
-    return setting(_asked, sizes)
+@contextmanager
+def building_profiles_for(sizes: InputSizes) -> Iterator[None]:
+    """Stock takes opt from export's example, and tracing starts every range at 2."""
+    ranges = sizes.env.var_to_range
+    traced = {symbol: ranges[symbol] for symbol, span in sizes.spans.items() if span.min < 2}
+    ranges |= {s: ValueRanges(sizes.spans[s].min, known.upper) for s, known in traced.items()}
+    try:
+        with setting(_asked, sizes):
+            yield
+    finally:
+        ranges |= traced
 
 
 def _as_asked(

@@ -1,0 +1,1 @@
+"""The pack beside stock Torch-TensorRT, in one run."""

@@ -1,0 +1,88 @@
+"""What an engine costs, by the builder's own log. It needs no GPU."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from logging.handlers import BufferingHandler
+from typing import Any
+from unittest.mock import patch
+
+from torchtrt_dyn._compat import TENSORRT_LOG, TRTInterpreter, trt
+
+# These entries of the log compute sizes or order streams on the host.
+_NOT_KERNELS = {"shape_call", "signal", "wait"}
+
+
+@dataclass
+class Cost:
+    """Summed over the engines that were built."""
+
+    layers: int = 0
+    kernel_names: list[str] = field(default_factory=list)
+    activation_bytes: int = 0
+    conversion_seconds: float = 0
+    build_seconds: float = 0
+
+    @property
+    def kernels(self) -> int:
+        return len(self.kernel_names)
+
+
+@contextmanager
+def measuring() -> Iterator[Cost]:
+    cost = Cost()
+    convert = TRTInterpreter._construct_trt_network_def
+    configure = TRTInterpreter._populate_trt_builder_config
+    build = trt.Builder.build_serialized_network
+
+    def timed_conversion(interpreter: Any) -> None:
+        start = time.perf_counter()
+        convert(interpreter)
+        cost.conversion_seconds += time.perf_counter() - start
+        cost.layers += interpreter.ctx.net.num_layers
+
+    def detailed(*args: Any, **kwargs: Any) -> Any:
+        config = configure(*args, **kwargs)
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+        return config
+
+    def logged_build(*args: Any) -> Any:
+        with _verbose_log() as records:
+            start = time.perf_counter()
+            plan = build(*args)
+            cost.build_seconds += time.perf_counter() - start
+            if plan is not None:
+                _read("\n".join(record.getMessage() for record in records), cost)
+        return plan
+
+    with (
+        patch.object(TRTInterpreter, "_construct_trt_network_def", timed_conversion),
+        patch.object(TRTInterpreter, "_populate_trt_builder_config", detailed),
+        patch.object(trt.Builder, "build_serialized_network", logged_build),
+    ):
+        yield cost
+
+
+def _read(log: str, cost: Cost) -> None:
+    entries = re.findall(r"^Name: (.*?), LayerType: (\w+)", log, re.MULTILINE)
+    memory = re.search(r"Total Activation Memory: (\d+)", log)
+    if not (memory and "Layers:" in log):
+        raise RuntimeError("the builder's log does not list its kernels and its memory")
+    cost.kernel_names += [name for name, kind in entries if kind not in _NOT_KERNELS]
+    cost.activation_bytes += int(memory[1])
+
+
+@contextmanager
+def _verbose_log() -> Iterator[list[logging.LogRecord]]:
+    handler, level = BufferingHandler(capacity=10**7), TENSORRT_LOG.level
+    TENSORRT_LOG.addHandler(handler)
+    TENSORRT_LOG.setLevel(logging.DEBUG)
+    try:
+        with patch.object(TENSORRT_LOG, "propagate", False):
+            yield handler.buffer
+    finally:
+        TENSORRT_LOG.setLevel(level)
+        TENSORRT_LOG.removeHandler(handler)
