@@ -87,7 +87,7 @@ def _neighbours(net: Builder, axis: _Axis, ratio: int) -> list[tuple[Tensor, Ten
 def _by_weighing(net: Builder, x: Tensor, image: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
     """With a sample count for each box, a bin is `row weights @ map @ column weights`."""
     batch, c, h, w = x.shape
-    k, ph, pw = image.shape[0], rows.starts.shape[1], columns.starts.shape[1]
+    k, pw = image.shape[0], columns.starts.shape[1]
     # The images stand side by side, and a box gives no weight to any but its own.
     strip = net.reshape(net.permute(x, (0, 3, 2, 1)), (batch * w, h * c))
     is_own = net.cast(net.combine(Op.EQUAL, image, net.arange(batch)), x.dtype)
