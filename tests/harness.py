@@ -17,8 +17,9 @@ from parameterized import parameterized
 
 import torchtrt_dyn
 from torchtrt_dyn import registry
-from torchtrt_dyn._compat import pytree, torch_tensorrt
+from torchtrt_dyn._compat import TRTInterpreter, pytree, torch_tensorrt
 from torchtrt_dyn.engines import Compilation, compiling, default_device
+from torchtrt_dyn.offline.layers.base import Layer
 
 CPU = torch.device("cpu")
 DEVICE = default_device()
@@ -174,13 +175,14 @@ class Compiled:
     module: Callable
     result: Compilation
     converted: set
+    networks: list
     letters: list
     device: torch.device
 
     @property
     def layers(self):
-        (engine,) = self.result.engines
-        return engine.network.layers
+        network = self.networks[0]
+        return [Layer(network.net.get_layer(i), {}) for i in range(network.net.num_layers)]
 
     def assert_matches_eager(self, sizes):
         inputs = self.row.tensors(sizes, self.device)
@@ -193,19 +195,27 @@ class Compiled:
 @contextmanager
 def compiled(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
     """`torch.compile` may compile again at any call, so the module is used inside this block."""
-    converted = set()
-    convert = registry.Converter.__call__
+    converted, networks = set(), []
+    convert, construct = registry.Converter.__call__, TRTInterpreter._construct_trt_network_def
 
     def spy(self, *args):
         converted.add(self.target)
         return convert(self, *args)
 
+    def keep_network(interpreter):
+        construct(interpreter)
+        networks.append(interpreter.ctx)
+
     through = {"export": _through_export, "inputs": _through_inputs, "compile": _through_compile}[
         entry
     ]
-    with compiling(device) as result, patch.object(registry.Converter, "__call__", spy):
+    with (
+        compiling(device) as result,
+        patch.object(registry.Converter, "__call__", spy),
+        patch.object(TRTInterpreter, "_construct_trt_network_def", keep_network),
+    ):
         module = through(row, shapes, device, SETTINGS | settings)
-        yield Compiled(row, module, result, converted, row.letters(shapes), device)
+        yield Compiled(row, module, result, converted, networks, row.letters(shapes), device)
 
 
 def assert_same(actual, expected, tolerance=0, where=""):

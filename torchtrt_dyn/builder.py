@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ._compat import trt
 from .calculator import Calculator
 from .dim import Dim, Size, always_equal, clamp
 from .nodes import operator_name
+from .sliding import Window
 from .sweep import always_holds
 from .tensor import Number, Tensor
 
@@ -136,6 +138,46 @@ class Builder(Calculator):
         static = {} if inputs else {"shape": tuple(shape)}
         result = self._layers.add("resize", x.itensor, inputs=inputs, **static, **settings)
         return replace(x, itensor=result, shape=tuple(shape))
+
+    def convolve(
+        self, x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None, groups: int
+    ) -> Tensor:
+        weights = {
+            i: self.cast(w, x.dtype).itensor for i, w in ((1, kernel), (2, bias)) if w is not None
+        }
+        return self._slide(
+            "convolution_nd",
+            replace(x, shape=with_axis(x.shape, 1, kernel.shape[0])),
+            window,
+            (kernel.shape[0], kernel.shape[2:], trt.Weights()),
+            inputs=weights,
+            dilation_nd=window.along_each_axis("dilation"),
+            num_groups=groups,
+        )
+
+    def pool(self, x: Tensor, window: Window, kind: trt.PoolingType) -> Tensor:
+        return self._slide(
+            "pooling_nd",
+            x,
+            window,
+            (kind, window.along_each_axis("kernel")),
+            average_count_excludes_padding=window.outside is None,
+        )
+
+    def _slide(
+        self, kind: str, x: Tensor, window: Window, args: Sequence[object], **settings: Any
+    ) -> Tensor:
+        result = self._layers.add(
+            kind,
+            x.itensor,
+            *args,
+            stride_nd=window.along_each_axis("stride"),
+            pre_padding=window.along_each_axis("before"),
+            post_padding=window.along_each_axis("after"),
+            padding_mode=window.mode,
+            **settings,
+        )
+        return replace(x, itensor=result, shape=(*x.shape[:2], *window.counts(x.shape[2:])))
 
     def require(self, condition: Size, message: str) -> None:
         """Make the engine raise unless `condition` holds. It is free where the ranges prove it."""

@@ -96,9 +96,14 @@ def is_claimed(node: Node) -> bool:
     return any(c.target is node.target and c.accepts(node) for c in CONVERTERS)
 
 
-def is_converted_by_pack(node: Node) -> bool:
+def converter_of(node: Node) -> Callable[..., Any] | None:
+    """The decorated function that Torch-TensorRT will call for `node`, if it is one."""
     chosen = DYNAMO_CONVERTERS.get(node)
-    return chosen is not None and isinstance(chosen[0], Converter)
+    return chosen[0].function if chosen and isinstance(chosen[0], Converter) else None
+
+
+def is_converted_by_pack(node: Node) -> bool:
+    return converter_of(node) is not None
 
 
 def _as_target(operator: Target) -> Target:

@@ -50,14 +50,17 @@ _FUNCTIONS: dict[str, Any] = {
 
 def every_value(sizes: Iterable[Size]) -> Values | None:
     """A grid over the ranges of all that `sizes` depend on, or None if that is too large."""
-    unknowns = list({symbol for size in sizes for symbol in expression(size).free_symbols})
-    ends = [(symbol.range.lower, symbol.range.upper + 1) for symbol in unknowns]
-    if any(abs(end) == int_oo for pair in ends for end in pair):
+    unknowns = {symbol for size in sizes for symbol in expression(size).free_symbols}
+    return grid({symbol: (symbol.range.lower, symbol.range.upper) for symbol in unknowns})
+
+
+def grid(ends: Mapping[sympy.Symbol, tuple[int, int]]) -> Values | None:
+    if any(abs(end) == int_oo for pair in ends.values() for end in pair):
         return None
-    if prod(int(stop - start) for start, stop in ends) > MAX_POINTS:
+    if prod(int(high - low + 1) for low, high in ends.values()) > MAX_POINTS:
         return None
-    axes = (np.arange(int(start), int(stop)) for start, stop in ends)
-    return dict(zip(unknowns, np.meshgrid(*axes, sparse=True), strict=True))
+    axes = (np.arange(int(low), int(high + 1)) for low, high in ends.values())
+    return dict(zip(ends, np.meshgrid(*axes, sparse=True), strict=True))
 
 
 def evaluate(size: Size, values: Values) -> Any:

@@ -3,10 +3,10 @@ import torch
 from torchvision.ops import roi_align
 
 import torchtrt_dyn
-from benchmarks.cost import measuring
 from torchtrt_dyn.engines import compiling
 from torchtrt_dyn.functional import crop_and_resize, multiscale_roi_align
 
+from ..cost import measuring
 from ..harness import (
     DEVICE,
     SETTINGS,

@@ -3,9 +3,9 @@ import itertools
 import pytest
 import torch
 
-from benchmarks.cost import measuring
 from torchtrt_dyn.functional import depth_to_space, space_to_depth
 
+from ..cost import measuring
 from ..harness import assert_one_engine, assert_same, case, each, in_every_mode
 from . import references
 

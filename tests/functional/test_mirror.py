@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from benchmarks.cost import measuring
 from torchtrt_dyn import GuardWarning
 from torchtrt_dyn.functional import mirror_pad
 
+from ..cost import measuring
 from ..harness import (
     answer_or_error,
     assert_one_engine,

@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     scatter,
     shuffle,
     slicing,
+    sliding,
     tile,
     windows,
 )

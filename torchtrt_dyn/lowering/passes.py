@@ -9,13 +9,14 @@ from torch.fx import GraphModule
 from .._compat import ATEN_POST_LOWERING_PASSES
 from ..limits import refuse_huge_tensors
 from .high_rank import merge_high_rank_detours
+from .pad_fusion import bring_pads_to_their_windows
 from .scalars import give_each_user_its_own_scalars
 
 Pass = Callable[[GraphModule, Any], GraphModule]
 
 # These prepare graphs for stock's converters. The first turns `x[:-n]` into all of `x` for n = 0.
 _SUPERSEDED = {"normalize_negative_slice_stop", "decompose_dynamic_slice_scatter"}
-_ADDED = [merge_high_rank_detours, give_each_user_its_own_scalars]
+_ADDED = [merge_high_rank_detours, bring_pads_to_their_windows, give_each_user_its_own_scalars]
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Convolution, pooling, normalization, matrix products and attention."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,11 +10,25 @@ from ...errors import NotVerifiedError
 from .base import Layer, axes_in, evaluates, in_float32, require
 
 
-def _padding(layer: Layer) -> list[int]:
+def _explicit_padding(layer: Layer) -> list[int]:
     """The layer's padding, ordered for `F.pad`."""
     layer.choose(layer.padding_mode, {"EXPLICIT_ROUND_DOWN": None})
     pairs = list(zip(layer.pre_padding, layer.post_padding, strict=True))
     return [amount for pair in reversed(pairs) for amount in pair]
+
+
+def _padding(layer: Layer, x: Tensor, reaches: Sequence[int]) -> list[int]:
+    """By the formulas that TensorRT documents for `PaddingMode`."""
+    if layer.padding_mode.name not in ("SAME_UPPER", "SAME_LOWER"):
+        return _explicit_padding(layer)
+    padding: list[int] = []
+    for n, stride, reach in zip(x.shape[2:], layer.stride_nd, reaches, strict=True):
+        total = (n - 1) // stride * stride + reach - n
+        if total < 0:
+            raise NotVerifiedError(f"TensorRT does not document a negative SAME, in {layer.name}")
+        before = (total + (layer.padding_mode.name == "SAME_LOWER")) // 2
+        padding[:0] = before, total - before
+    return padding
 
 
 def _kernel_and_bias(
@@ -33,7 +49,9 @@ def convolution(
     kernel = kernel.reshape(layer.num_output_maps, -1, *layer.kernel_size_nd)
     convolve = F.conv2d if x.ndim == 4 else F.conv3d
     stride, dilation = tuple(layer.stride_nd), tuple(layer.dilation_nd)
-    return convolve(F.pad(x, _padding(layer)), kernel, bias, stride, 0, dilation, layer.num_groups)
+    reaches = [(k - 1) * d + 1 for k, d in zip(layer.kernel_size_nd, dilation, strict=True)]
+    x = F.pad(x, _padding(layer, x, reaches))
+    return convolve(x, kernel, bias, stride, 0, dilation, layer.num_groups)
 
 
 @evaluates("DECONVOLUTION")
@@ -46,14 +64,15 @@ def deconvolution(
     convolve = F.conv_transpose2d if x.ndim == 4 else F.conv_transpose3d
     stride, dilation = tuple(layer.stride_nd), tuple(layer.dilation_nd)
     full = convolve(x, kernel, None, stride, 0, 0, layer.num_groups, dilation)
-    cropped = F.pad(full, [-amount for amount in _padding(layer)])
+    cropped = F.pad(full, [-amount for amount in _explicit_padding(layer)])
     return cropped if bias is None else cropped + bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
 @evaluates("POOLING")
 @in_float32
 def pooling(layer: Layer, x: Tensor) -> Tensor:
-    window, padding = tuple(layer.window_size_nd), _padding(layer)
+    window = tuple(layer.window_size_nd)
+    padding = _padding(layer, x, window)
     within = tuple(range(-len(window), 0))
 
     def windows(x: Tensor, outside: float) -> Tensor:

@@ -1,0 +1,93 @@
+"""Convolutions and poolings that do their own padding. All others are stock's."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from .._compat import trt
+from ..builder import Builder
+from ..dim import Dim
+from ..folding import folded_window
+from ..nodes import arguments
+from ..registry import converter, converter_of
+from ..sliding import AVERAGE_POOLS, MAX_POOLS, Window, window_of
+from ..tensor import Tensor
+from . import pad  # noqa: F401 (so that `absorbed_pad` comes before the converter there)
+
+aten = torch.ops.aten
+
+
+class Unpadded(NamedTuple):
+    """The result of a pad that is left to its user."""
+
+    tensor: Tensor
+
+
+def _absorbs_its_pad(node: Node) -> bool:
+    source = node.all_input_nodes[0]
+    return len(source.users) == 1 and folded_window(source, node) is not None
+
+
+def _is_absorbed(node: Node) -> bool:
+    return any(
+        converter_of(user) in (convolution, pooling) and folded_window(node, user)
+        for user in node.users
+        if len(node.users) == 1
+    )
+
+
+@converter(aten.constant_pad_nd.default, when=_is_absorbed)
+def absorbed_pad(net: Builder, x: Tensor, *_: Any, **__: Any) -> Unpadded:
+    """pad (constant), folded into a convolution or pooling"""
+    return Unpadded(x)
+
+
+@converter(aten.convolution.default, when=_absorbs_its_pad)
+def convolution(
+    net: Builder, x: Tensor | Unpadded, weight: Tensor, bias: Tensor | None, *_: Any, **__: Any
+) -> Tensor:
+    """convolution after a pad"""
+
+    def convolve(x: Tensor, window: Window) -> Tensor:
+        kernel = net.reshape(weight, (*weight.shape[:2], *window.along_each_axis("kernel")))
+        return net.convolve(x, window, kernel, bias, arguments(net.node)["groups"])
+
+    return _sliding(net, x, convolve)
+
+
+def _is_beyond_stock(node: Node) -> bool:
+    if (window := window_of(node)) is None:
+        return False
+    return len(window.slides) == 1 or arguments(node)["ceil_mode"] or _absorbs_its_pad(node)
+
+
+@converter(*AVERAGE_POOLS, *MAX_POOLS, when=_is_beyond_stock)
+def pooling(net: Builder, x: Tensor | Unpadded, *_: Any, **__: Any) -> Tensor:
+    """max_pool and avg_pool: 1-D, with ceil_mode, or after a pad"""
+    kind = trt.PoolingType.MAX if net.node.target in MAX_POOLS else trt.PoolingType.AVERAGE
+
+    def pool(x: Tensor, window: Window) -> Tensor:
+        rank = len(window.slides)
+        lead = x.shape[:-rank]
+        if len(lead) != 2 or isinstance(lead[1], Dim):  # TensorRT wants static channels.
+            x = net.reshape(x, (prod(lead), 1, *x.shape[-rank:]))
+        x = net.pool(x, window, kind)
+        return net.reshape(x, (*lead, *x.shape[2:]))
+
+    return _sliding(net, x, pool)
+
+
+def _sliding(
+    net: Builder, x: Tensor | Unpadded, layer: Callable[[Tensor, Window], Tensor]
+) -> Tensor:
+    if isinstance(x, Unpadded):
+        x, window = x.tensor, folded_window(net.node.all_input_nodes[0], net.node)
+    else:
+        window = window_of(net.node)
+    assert window is not None
+    added = (1,) * (len(window.slides) == 1)
+    result = layer(net.reshape(x, x.shape + added), window.at_least_2d())
+    return net.reshape(result, result.shape[: x.rank])
