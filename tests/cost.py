@@ -3,8 +3,9 @@
 import logging
 import re
 import time
+import tracemalloc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from typing import Any
@@ -24,6 +25,7 @@ class Cost:
     kernel_names: list[str] = field(default_factory=list)
     activation_bytes: int = 0
     conversion_seconds: float = 0
+    conversion_bytes: int = 0  # Only while tracemalloc is on.
     build_seconds: float = 0
 
     @property
@@ -32,29 +34,33 @@ class Cost:
 
 
 @contextmanager
-def measuring() -> Iterator[Cost]:
+def measuring(reads_log: bool = True) -> Iterator[Cost]:
+    """Kernels and memory come from the log, which slows the build."""
     cost = Cost()
     convert = TRTInterpreter._construct_trt_network_def
     configure = TRTInterpreter._populate_trt_builder_config
     build = trt.Builder.build_serialized_network
 
     def timed_conversion(interpreter: Any) -> None:
-        start = time.perf_counter()
+        tracemalloc.reset_peak()
+        start, (held, _) = time.perf_counter(), tracemalloc.get_traced_memory()
         convert(interpreter)
         cost.conversion_seconds += time.perf_counter() - start
+        cost.conversion_bytes += tracemalloc.get_traced_memory()[1] - held
         cost.layers += interpreter.ctx.net.num_layers
 
     def detailed(*args: Any, **kwargs: Any) -> Any:
         config = configure(*args, **kwargs)
-        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+        if reads_log:
+            config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         return config
 
     def logged_build(*args: Any) -> Any:
-        with _verbose_log() as records:
+        with _verbose_log() if reads_log else nullcontext([]) as records:
             start = time.perf_counter()
             plan = build(*args)
             cost.build_seconds += time.perf_counter() - start
-            if plan is not None:
+            if plan is not None and reads_log:
                 _read("\n".join(record.getMessage() for record in records), cost)
         return plan
 

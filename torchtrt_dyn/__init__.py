@@ -10,7 +10,17 @@ from .errors import ConversionError, GuardWarning
 from .exporting import compile, export
 from .guards import enforcement, record
 from .guards.enforcement import enforce_guards
-from .lowering import circular, open_slices, pad_fusion, passes, pool_1d, profiles, scalars, tracing
+from .lowering import (
+    circular,
+    open_slices,
+    pad_fusion,
+    passes,
+    pool_1d,
+    profiles,
+    same_sizes,
+    scalars,
+    tracing,
+)
 from .registry import converter
 from .switch import disabled
 from .tensor import Tensor
@@ -47,6 +57,7 @@ switch.install(support.leaving_obstacles_to_pytorch)
 switch.install(tracing.tracing_like_export)
 switch.install(circular.inferring_circular_pad_without_guards)
 switch.install(pool_1d.inferring_max_pool_for_any_length)
+switch.install(same_sizes.inferring_pads_without_idle_clamps)
 switch.install(open_slices.inferring_slices_over_the_whole_range)
 switch.install(profiles.covering_derived_sizes)
 switch.install(pad_fusion.fusing_only_static_pads)

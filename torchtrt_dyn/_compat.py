@@ -39,7 +39,7 @@ from torch.fx.experimental.symbolic_shapes import (
     canonicalize_bool_expr,
 )
 from torch.utils import _pytree as pytree
-from torch.utils._sympy.functions import FloorDiv, Max, Min, PythonMod
+from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv, Max, Min, PythonMod
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
@@ -92,11 +92,13 @@ __all__ = [
     "TENSORRT_LOG",
     "TORCH_TRT_DECOMPOSITIONS",
     "BaseEngineCache",
+    "CeilToInt",
     "ConversionContext",
     "ConverterRegistry",
     "ConverterSupport",
     "CustomOpDef",
     "FloorDiv",
+    "IntTrueDiv",
     "Max",
     "Min",
     "OpOverload",

@@ -26,7 +26,7 @@ SOUND, FINDINGS, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
-        with nullcontext() if options.verbose else _quiet():
+        with nullcontext() if options.verbose else quiet():
             code: int = options.run(options)
             return code
     except UsageError as error:
@@ -72,7 +72,7 @@ def _path(text: str) -> Path:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """What matters in the libraries' logs is in the report."""
     root, silence = logging.getLogger(), logging.NullHandler()
     root.addHandler(silence)

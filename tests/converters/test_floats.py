@@ -60,7 +60,7 @@ def test_rounding_that_cannot_be_reproduced_warns():
         return F.pad(x, (0, math.floor(x.shape[1] * (50 / x.shape[0]))))
 
     row = case("aspect", fn, "h,w", ranges={"h": (6, 11, 200), "w": (6, 13, 200)})
-    with pytest.warns(GuardWarning, match=r"math\.floor.*off by one"), compiled(row):
+    with pytest.warns(GuardWarning, match=r"off by one.*\n.*math\.floor"), compiled(row):
         pass
 
 

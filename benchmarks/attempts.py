@@ -1,0 +1,62 @@
+"""One model through stock and through the pack: what became of it, and what its engine costs."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch.export import ExportedProgram
+
+import torchtrt_dyn
+from tests.cost import Cost, measuring
+from tests.harness import Case, export
+from torchtrt_dyn.checking import check_program
+from torchtrt_dyn.comparison import Verdict
+from torchtrt_dyn.report import Report
+
+ONE_ENGINE = "one engine"
+
+
+@dataclass
+class Attempt:
+    report: Report
+    cost: Cost
+
+    @property
+    def verdict(self) -> str:
+        kinds = {blocker.kind for blocker in self.report.blockers}
+        findings = {
+            "crashes": kinds & {"crash", "build"},
+            "wrong": Verdict.DIFFERS in self.report.verdicts,
+            "splits": "operator" in kinds or len(self.report.plans) != 1,
+            "refuses a size": Verdict.REFUSED in self.report.verdicts,
+            "not verified": self.report.verdicts != {Verdict.AGREES},
+        }
+        return next((name for name, is_found in findings.items() if is_found), ONE_ENGINE)
+
+
+class Pair(NamedTuple):
+    stock: Attempt
+    pack: Attempt
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.stock.verdict == self.pack.verdict == ONE_ENGINE
+
+
+def side(is_stock: bool) -> AbstractContextManager[None]:
+    return torchtrt_dyn.disabled() if is_stock else nullcontext()
+
+
+def attempt(program: ExportedProgram, eager: Callable[..., Any], is_stock: bool) -> Attempt:
+    with side(is_stock), measuring() as cost:
+        return Attempt(check_program(program, eager=eager), cost)
+
+
+def attempt_both(exporter: Callable[[], ExportedProgram], eager: Callable[..., Any]) -> Pair:
+    """Each gets an export of its own, because compiling adds to what PyTorch knows of its sizes."""
+    return Pair(*(attempt(exporter(), eager, is_stock) for is_stock in (True, False)))
+
+
+def attempt_case(row: Case) -> Pair:
+    return attempt_both(lambda: export(row), row.fn)

@@ -1,0 +1,170 @@
+"""Random chains of the pack's operators, as source code, and the promise that each must keep.
+
+A step is an expression in the tensor `x` so far and the input's shape `s`. Every chain runs at its
+opt size. At other sizes it may well be invalid.
+"""
+
+import itertools
+import random
+import warnings
+from dataclasses import dataclass
+from math import prod
+
+import torch
+from hypothesis import strategies as st
+
+import torchtrt_dyn
+from torchtrt_dyn._compat import MOVES_INT8_AND_FP8, torch_tensorrt
+from torchtrt_dyn.engines import compiling
+
+from .harness import DEVICE, SETTINGS, Function, assert_same, ranged
+
+DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "int32", "int64", "bool", "uint8"]
+DTYPES += ["int8"] * MOVES_INT8_AND_FP8
+
+# {a} and {b} are axes, {i} is any integer, {n} is mostly not negative, and {k} is 1, 2 or 3.
+STEPS = [
+    "x.tile({n}, {k})",
+    "x.repeat_interleave({n}, {a})",
+    "x.unsqueeze(0).expand({n}, *x.shape)",
+    "F.pixel_shuffle(x.repeat_interleave(4, -3), 2)",
+    "F.pixel_unshuffle(F.pad(x, (0, -x.shape[-1] % 2, 0, -x.shape[-2] % 2)), 2)",
+    "F.pixel_unshuffle(x, 2)",
+    "F.channel_shuffle(x, {k})",
+    "F.pad(x, ({i}, {i}), value=1)",
+    "F.pad(x, ({i}, {n}, {n}, {i}))",
+    "F.pad(x, ({i}, {n}), '{mode}')",
+    "F.pad(x, ({n}, {i}, {i}, {n}), '{mode}')",
+    "x[{i}:{i}]",
+    "x[..., {i}::{k}]",
+    "x[:, :{i}]",
+    "x.select({a}, {i})",
+    "x.narrow({a}, {i}, {n})",
+    "x.split([(m := {n}), x.shape[-1] - m], -1)[{k} % 2]",
+    "x.chunk({k}, {a})[-1]",
+    "assigned(x, (..., slice({i}, {i}, {k})), 1)",
+    "assigned(x, slice(0, (m := {n})), x.flip(0)[:m])",
+    "x.select_scatter(x.select(0, 0), 0, {i})",
+    "x.flip({a})",
+    "x.roll({i}, {a})",
+    "x.roll({i})",
+    "x.diagonal({k} - 2, {a}, {b})",
+    "x.unfold({a}, {k}, {k})",
+    "F.unfold(x, {k}, padding={k} - 1, stride={k})",
+    "F.fold(F.unfold(x, 2, stride=(m := {k})), x.shape[-2:], 2, stride=m)",
+    "x.transpose({a}, {b})",
+    "x.flatten(-2)",
+    "x.reshape({n}, -1)",
+    "x.unsqueeze({a})",
+    "torch.cat([x, x[{i}:]])",
+    "F.interpolate(x, size={n})",
+    "F.interpolate(x, scale_factor={k} * 0.75)",
+    "F.interpolate(x, ({n}, {n}), mode='bilinear')",
+    "F.adaptive_max_pool2d(x, ({k}, {k}))",
+    "F.adaptive_avg_pool2d(x, ({n}, {k}))",
+    "F.max_pool1d(F.pad(x, ({n}, {n}), value=-torch.inf), 3, {k})",
+    "F.avg_pool2d(F.pad(x, ({n}, {i}, {k} - 1, 0)), {k}, {k})",
+    "torchtrt_dyn.functional.mirror_pad(x, ({n}, {n}), 'symmetric')",
+]
+SIZES = ["{s}", "{s} // 2", "{s} - 2", "-{s} % 3", "({s} + 2) // 3", "torch.sym_min({s}, 3)"]
+_ROUNDING = ("pool", "bilinear", "F.fold")
+_MAX_ELEMENTS = 2000
+
+
+def assigned(x, index, value):
+    x = x.clone()
+    x[index] = value
+    return x
+
+
+@dataclass
+class Chain:
+    axes: list
+    dtype: str
+    steps: list
+
+    def __call__(self, x):
+        scope = {"s": x.shape, "x": x}
+        for step in self.steps:
+            scope["x"] = eval(step, globals(), scope)
+        return scope["x"]
+
+    def tensor(self, shape):
+        values = torch.arange(prod(shape), device=DEVICE).reshape(shape) * 37 % 101
+        return values % 3 == 0 if self.dtype == "bool" else values.to(getattr(torch, self.dtype))
+
+    def eager(self, shape):
+        """None where PyTorch raises."""
+        try:
+            return self(self.tensor(shape))
+        except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError):
+            return None
+
+
+def _step(rng, rank, input_rank):
+    def size():
+        axis = rng.choice([f"s[{rng.randrange(input_rank)}]", f"x.shape[{rng.randrange(rank)}]"])
+        return f"({rng.choice(SIZES).format(s=axis)})"
+
+    draws = {
+        "a": lambda: rng.randrange(-rank, rank),
+        "b": lambda: rng.randrange(rank),
+        "k": lambda: rng.randint(1, 3),
+        "n": lambda: rng.choice([rng.randint(0, 3), size()]),
+        "i": lambda: rng.choice([rng.randint(-5, 5), size(), f"-{size()}"]),
+        "mode": lambda: rng.choice(["reflect", "replicate", "circular"]),
+    }
+
+    class Fresh(dict):
+        def __missing__(self, key):
+            return draws[key]()
+
+    return rng.choice(STEPS).format_map(Fresh())
+
+
+def _chain(seed):
+    rng = random.Random(seed)
+    axes = []
+    for _ in range(rng.randint(1, 4)):
+        low = rng.randint(1, 4)
+        opt = low + rng.randint(1, 3)
+        axes.append((low, opt, opt + rng.randint(0, 4)) if rng.random() < 0.7 else (low,) * 3)
+    chain, length = Chain(axes, rng.choice(DTYPES), []), rng.randint(1, 4)
+    opt = [axis[1] for axis in axes]
+    while len(chain.steps) < length:
+        chain.steps.append(_step(rng, chain.eager(opt).ndim, len(axes)))
+        result = chain.eager(opt)
+        if result is None or not 0 < result.ndim < 7 or result.numel() > _MAX_ELEMENTS:
+            chain.steps.pop()
+    # An engine must compute something.
+    chain.steps.append("x.flip(0)")
+    return chain
+
+
+chains = st.integers(0, 2**64).map(_chain)
+
+
+def assert_promise(chain):
+    """Eager's answer where it has one, and an error where it has none, unless a guard refuses."""
+    inputs = [ranged(*chain.axes, dtype=getattr(torch, chain.dtype))]
+    with warnings.catch_warnings(record=True) as caught, compiling(DEVICE) as result:
+        warnings.simplefilter("always")
+        program = torchtrt_dyn.export(Function(chain), inputs)
+        with torchtrt_dyn.enforce_guards():
+            engine = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
+    assert (len(result.engines), result.left_to_pytorch) == (1, [])
+    is_warned = any(w.category is torchtrt_dyn.GuardWarning for w in caught)
+    has_guards = any("_assert_scalar" in str(node.target) for node in program.graph.nodes)
+    is_exact = not any(word in step for step in chain.steps for word in _ROUNDING)
+    tolerance = 0 if is_exact else 1e-4 if chain.dtype == "float32" else 3e-2
+
+    shapes = list(itertools.product(*(range(low, high + 1) for low, _, high in chain.axes)))
+    for shape in [shapes[0], shapes[-1], *random.Random(0).sample(shapes, min(len(shapes), 16))]:
+        expected = chain.eager(shape)
+        try:
+            actual = engine(chain.tensor(shape))
+        except RuntimeError as error:
+            assert expected is None or has_guards or is_warned, f"{shape} is refused: {error}"
+        else:
+            assert expected is not None, f"eager raises at {shape}, and the engine answers"
+            assert_same(actual, expected, tolerance, shape)
