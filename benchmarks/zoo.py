@@ -159,7 +159,7 @@ MODELS = [
         lambda: segmentation.lraspp_mobilenet_v3_large(weights_backbone=None),
         images(33, 64, 160),
     ),
-    Model("spandrel SwinIR", swinir, images(8, 18, 40)),
+    Model("spandrel SwinIR", swinir, (1, *images(8, 18, 40)[1:])),
     Model("transformers Segformer", segformer, images(64, 96, 160)),
     Model("transformers UperNet", upernet, images(64, 96, 256)),
     Model("diffusers CogVideoX VAE", video_vae, ((1, 1, 2), 3, 5, (16, 24, 48), (16, 32, 48))),

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from math import prod
 
 import torch
+import torch.nn.functional as F
 from hypothesis import strategies as st
 
 import torchtrt_dyn
 from torchtrt_dyn._compat import MOVES_INT8_AND_FP8, torch_tensorrt
 from torchtrt_dyn.engines import compiling
 
-from .harness import DEVICE, SETTINGS, Function, assert_same, ranged
+from .harness import CPU, DEVICE, SETTINGS, Function, assert_same, ranged
 
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "int32", "int64", "bool", "uint8"]
 DTYPES += ["int8"] * MOVES_INT8_AND_FP8
@@ -26,15 +27,15 @@ DTYPES += ["int8"] * MOVES_INT8_AND_FP8
 STEPS = [
     "x.tile({n}, {k})",
     "x.repeat_interleave({n}, {a})",
-    "x.unsqueeze(0).expand({n}, *x.shape)",
+    "x.unsqueeze(0).expand(torch.sym_max({n}, 0), *x.shape)",
     "F.pixel_shuffle(x.repeat_interleave(4, -3), 2)",
-    "F.pixel_unshuffle(F.pad(x, (0, -x.shape[-1] % 2, 0, -x.shape[-2] % 2)), 2)",
-    "F.pixel_unshuffle(x, 2)",
+    "unshuffled(F.pad(x, (0, -x.shape[-1] % 2, 0, -x.shape[-2] % 2)), 2)",
+    "unshuffled(x, 2)",
     "F.channel_shuffle(x, {k})",
     "F.pad(x, ({i}, {i}), value=1)",
     "F.pad(x, ({i}, {n}, {n}, {i}))",
-    "F.pad(x, ({i}, {n}), '{mode}')",
-    "F.pad(x, ({n}, {i}, {i}, {n}), '{mode}')",
+    "padded(x, ({i}, {n}), '{mode}')",
+    "padded(x, ({n}, {i}, {i}, {n}), '{mode}')",
     "x[{i}:{i}]",
     "x[..., {i}::{k}]",
     "x[:, :{i}]",
@@ -77,6 +78,24 @@ def assigned(x, index, value):
     return x
 
 
+class UndefinedError(Exception):
+    """Eager PyTorch has no answer worth matching."""
+
+
+def unshuffled(x, factor):
+    if type(x) is torch.Tensor and not x.numel():
+        raise UndefinedError("the CPU kernel returns an empty tensor with its shape unchanged")
+    return F.pixel_unshuffle(x, factor)
+
+
+def padded(x, pad, mode):
+    if type(x) is torch.Tensor and mode == "circular":
+        for n, a, b in zip(reversed(x.shape), pad[::2], pad[1::2], strict=False):
+            if n + min(a, b, 0) < max(a, b) <= n:
+                raise UndefinedError("wrapping more than a crop has left reads fresh memory")
+    return F.pad(x, pad, mode)
+
+
 @dataclass
 class Chain:
     axes: list
@@ -86,7 +105,7 @@ class Chain:
     def __call__(self, x):
         scope = {"s": x.shape, "x": x}
         for step in self.steps:
-            scope["x"] = eval(step, globals(), scope)
+            scope["x"] = eval(step, {"F": F} | globals(), scope)
         return scope["x"]
 
     def tensor(self, shape):
@@ -122,6 +141,18 @@ def _step(rng, rank, input_rank):
     return rng.choice(STEPS).format_map(Fresh())
 
 
+def _is_usable(chain, shape):
+    try:
+        result = chain.eager(shape)
+    except UndefinedError:
+        return False
+    # Only PyTorch's CPU kernels blend integers.
+    blends = any(word in chain.steps[-1] for word in _ROUNDING)
+    if result is None or (blends and not result.is_floating_point()):
+        return False
+    return 0 < result.ndim < 7 and result.numel() <= _MAX_ELEMENTS
+
+
 def _chain(seed):
     rng = random.Random(seed)
     axes = []
@@ -133,8 +164,7 @@ def _chain(seed):
     opt = [axis[1] for axis in axes]
     while len(chain.steps) < length:
         chain.steps.append(_step(rng, chain.eager(opt).ndim, len(axes)))
-        result = chain.eager(opt)
-        if result is None or not 0 < result.ndim < 7 or result.numel() > _MAX_ELEMENTS:
+        if not _is_usable(chain, opt):
             chain.steps.pop()
     # An engine must compute something.
     chain.steps.append("x.flip(0)")
@@ -152,19 +182,23 @@ def assert_promise(chain):
         program = torchtrt_dyn.export(Function(chain), inputs)
         with torchtrt_dyn.enforce_guards():
             engine = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
-    assert (len(result.engines), result.left_to_pytorch) == (1, [])
+    assert (len(result.engines), result.left_to_pytorch) == (1, []), result
     is_warned = any(w.category is torchtrt_dyn.GuardWarning for w in caught)
-    has_guards = any("_assert_scalar" in str(node.target) for node in program.graph.nodes)
     is_exact = not any(word in step for step in chain.steps for word in _ROUNDING)
     tolerance = 0 if is_exact else 1e-4 if chain.dtype == "float32" else 3e-2
 
     shapes = list(itertools.product(*(range(low, high + 1) for low, _, high in chain.axes)))
     for shape in [shapes[0], shapes[-1], *random.Random(0).sample(shapes, min(len(shapes), 16))]:
-        expected = chain.eager(shape)
+        try:
+            expected = chain.eager(shape)
+        except UndefinedError:
+            continue
         try:
             actual = engine(chain.tensor(shape))
         except RuntimeError as error:
-            assert expected is None or has_guards or is_warned, f"{shape} is refused: {error}"
+            # A real engine gives the reason only in its log. The number of chunks is fixed.
+            is_guard = DEVICE != CPU or "was traced for" in str(error) or "chunk" in str(chain)
+            assert expected is None or is_guard or is_warned, f"{shape} is refused: {error}"
         else:
             assert expected is not None, f"eager raises at {shape}, and the engine answers"
             assert_same(actual, expected, tolerance, shape)

@@ -84,11 +84,14 @@ def _read(log: str, cost: Cost) -> None:
 @contextmanager
 def _verbose_log() -> Iterator[list[logging.LogRecord]]:
     handler, level = BufferingHandler(capacity=10**7), TENSORRT_LOG.level
+    silenced = logging.root.manager.disable
+    logging.disable(logging.NOTSET)
     TENSORRT_LOG.addHandler(handler)
     TENSORRT_LOG.setLevel(logging.DEBUG)
     try:
         with patch.object(TENSORRT_LOG, "propagate", False):
             yield handler.buffer
     finally:
+        logging.disable(silenced)
         TENSORRT_LOG.setLevel(level)
         TENSORRT_LOG.removeHandler(handler)

@@ -6,6 +6,7 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 import copy
 import dataclasses
 import importlib.util
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -234,6 +235,19 @@ def keeping_ranges() -> Iterator[None]:
 
 
 @contextmanager
+def keeping_sizes_apart() -> Iterator[None]:
+    """Let a guard such as `h == w` be a guard, where PyTorch would silently merge the two sizes."""
+    stock = ShapeEnv._set_replacement
+
+    def replace(env: ShapeEnv, symbol: sympy.Symbol, *args: Any) -> None:
+        if symbol in env.replacements or symbol not in env.backed_var_to_val:
+            stock(env, symbol, *args)
+
+    with keeping_ranges(), patch.object(ShapeEnv, "_set_replacement", replace):
+        yield
+
+
+@contextmanager
 def accepting_narrowed_ranges() -> Iterator[None]:
     """Let export finish whatever became of the ranges, and not search for fixes to suggest."""
     stock = _trace.produce_guards_and_solve_constraints  # type: ignore[attr-defined]
@@ -250,8 +264,12 @@ def accepting_narrowed_ranges() -> Iterator[None]:
 
 
 def asserting_ratios() -> AbstractContextManager[object]:
-    """PyTorch crashes when it writes a guard such as `h / w < 0.9` into a graph."""
-    return patch.object(PythonReferenceAnalysis, "int_truediv", staticmethod(operator.truediv))
+    """PyTorch crashes when it writes a guard such as `int(h / w) == 2` into a graph."""
+    return patch.multiple(
+        PythonReferenceAnalysis,
+        int_truediv=staticmethod(operator.truediv),
+        trunc_to_int=staticmethod(lambda x, dtype: math.trunc(x)),
+    )
 
 
 def with_own_graph(program: ExportedProgram) -> ExportedProgram:

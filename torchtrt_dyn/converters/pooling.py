@@ -8,7 +8,7 @@ from torch.fx import Node
 from .._compat import trt
 from ..builder import Builder, with_axis
 from ..dim import Size, always_equal, ceil_divide, less, maximum, minimum
-from ..nodes import is_dynamic, tensors_of
+from ..nodes import arguments, is_dynamic, tensors_of
 from ..registry import converter
 from ..tensor import Op, Tensor
 
@@ -16,14 +16,17 @@ aten = torch.ops.aten
 Reduce = trt.ReduceOperation
 
 
-def _has_dynamic_bins(node: Node) -> bool:
-    (x,), sizes = tensors_of(node.all_input_nodes[0]), node.args[1]
-    assert isinstance(sizes, Sequence)
-    return is_dynamic([*x.shape[-len(sizes) :], *sizes])
+def _is_no_plain_pooling(node: Node) -> bool:
+    """Stock has one pooling layer for static bins of one width."""
+    (x,), sizes = tensors_of(node.all_input_nodes[0]), arguments(node)["output_size"]
+    lengths = x.shape[-len(sizes) :]
+    if is_dynamic([*lengths, *sizes]) or not x.is_floating_point():
+        return True
+    return any(not bins or n % bins for n, bins in zip(lengths, sizes, strict=True))
 
 
 @converter(
-    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=_has_dynamic_bins
+    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=_is_no_plain_pooling
 )
 def adaptive_avg_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> Tensor:
     """adaptive_avg_pool"""
@@ -49,7 +52,9 @@ def _pool(net: Builder, x: Tensor, sizes: Sequence[Size], op: trt.ReduceOperatio
         net.require(less(0, n), "a pooled axis must not be empty")
         if always_equal(n, bins):
             continue
-        if always_equal(n % maximum(bins, 1), 0):
+        if always_equal(bins, 0):
+            x = net.along(x, axis, 0, 0)
+        elif always_equal(n % maximum(bins, 1), 0):
             even = net.reshape(x, with_axis(x.shape, axis, bins, n // maximum(bins, 1)))
             x = net.reduce(op, even, axis + 1)
         else:
@@ -61,9 +66,10 @@ def _pool_unevenly(
     net: Builder, x: Tensor, axis: int, bins: Size, op: trt.ReduceOperation
 ) -> Tensor:
     n, trailing = x.shape[axis], (1,) * (x.rank - axis - 1)
-    widest = minimum(ceil_divide(n, bins) + 1, n)
+    divisor = maximum(bins, 1)
+    widest = minimum(ceil_divide(n, divisor) + 1, n)
     scaled = net.reshape(net.arange(bins, torch.int64) * n, (bins, 1))
-    first, last = scaled // bins, (scaled + (n - 1)) // bins
+    first, last = scaled // divisor, (scaled + (n - 1)) // divisor
     positions = first + net.arange(widest, torch.int64)
     # A narrower bin repeats its last element, which changes no maximum.
     values = net.gather(x, axis, net.combine(Op.MIN, positions, last))

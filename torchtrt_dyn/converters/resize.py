@@ -111,7 +111,7 @@ def _resample(
 ) -> Tensor:
     """One axis, by gathering each output's neighbours."""
     n, centre = x.shape[axis], 0.5 if grid == Grid.HALF_PIXEL else 0.0
-    at = (net.arange(size, torch.float32) + centre) * _step(net, n, size, factor, mode, grid)
+    at = (net.arange(size, torch.float32) + centre) * _step(net, n, size, factor, mode)
 
     def read(positions: Tensor) -> Tensor:
         return net.gather(x, axis, net.clamp(net.cast(positions, torch.int32), 0, n - 1))
@@ -127,16 +127,11 @@ def _resample(
 
 
 def _step(
-    net: Builder,
-    n: Size,
-    size: Size,
-    factor: float,
-    mode: trt.InterpolationMode,
-    grid: trt.ResizeCoordinateTransformation,
+    net: Builder, n: Size, size: Size, factor: float, mode: trt.InterpolationMode
 ) -> Tensor | float:
-    """PyTorch ignores the factor where an axis keeps its length, and in "nearest" doubles it."""
+    """PyTorch ignores the factor where an axis keeps its length, or 2-D "nearest" doubles it."""
     ignores = equal(size, n) if mode == Mode.LINEAR else 0
-    if grid == Grid.ASYMMETRIC:
+    if net.node.target is aten.upsample_nearest2d.vec:
         ignores = equal(size, n) + equal(size, 2 * n)
     if always_holds(1 - ignores):
         return 1 / factor

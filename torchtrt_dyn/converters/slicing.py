@@ -140,3 +140,10 @@ def gather(net: Builder, x: Tensor, dim: int, index: Tensor, sparse_grad: bool =
     source, positions = net.with_rank(x, 1), net.with_rank(index, 1)
     source = net.window(source, size=with_axis(positions.shape, dim, source.shape[dim]))
     return net.reshape(net.gather_elements(source, dim, positions), index.shape)
+
+
+@converter(aten.index_select.default)
+def index_select(net: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """index_select"""
+    result = net.gather(net.with_rank(x, 1), dim, net.with_rank(index, 1))
+    return result if x.rank else net.reshape(result, ())

@@ -9,9 +9,9 @@ from torch.fx import Node
 
 from .._compat import trt
 from ..builder import Builder
-from ..dim import Dim
+from ..dim import Dim, less
 from ..folding import folded_window
-from ..nodes import arguments
+from ..nodes import arguments, tensors_of
 from ..registry import converter, converter_of
 from ..sliding import AVERAGE_POOLS, MAX_POOLS, Window, window_of
 from ..tensor import Tensor
@@ -59,19 +59,23 @@ def convolution(
 
 
 def _is_beyond_stock(node: Node) -> bool:
-    if (window := window_of(node)) is None:
+    window, examples = window_of(node), tensors_of(node)
+    if not (window and examples and examples[0].is_floating_point()):
         return False
-    return len(window.slides) == 1 or arguments(node)["ceil_mode"] or _absorbs_its_pad(node)
+    lead = examples[0].shape[: -len(window.slides)]
+    is_usual = len(window.slides) > 1 and len(lead) == 2 and isinstance(lead[1], int)
+    return not is_usual or arguments(node)["ceil_mode"] or _absorbs_its_pad(node)
 
 
 @converter(*AVERAGE_POOLS, *MAX_POOLS, when=_is_beyond_stock)
 def pooling(net: Builder, x: Tensor | Unpadded, *_: Any, **__: Any) -> Tensor:
-    """max_pool and avg_pool: 1-D, with ceil_mode, or after a pad"""
+    """max_pool and avg_pool: 1-D, unbatched, dynamic channels, ceil_mode, or after a pad"""
     kind = trt.PoolingType.MAX if net.node.target in MAX_POOLS else trt.PoolingType.AVERAGE
 
     def pool(x: Tensor, window: Window) -> Tensor:
         rank = len(window.slides)
         lead = x.shape[:-rank]
+        net.require(less(0, lead[-1]), "there must be a channel")
         if len(lead) != 2 or isinstance(lead[1], Dim):  # TensorRT wants static channels.
             x = net.reshape(x, (prod(lead), 1, *x.shape[-rank:]))
         x = net.pool(x, window, kind)

@@ -20,20 +20,23 @@ aten = torch.ops.aten
 
 
 def assert_guards(graph: Graph, sizes: InputSizes, violations: Iterable[Violation]) -> None:
+    tracer = GraphAppendingTracer(graph)
     for violation in violations:
         guard = violation.guard
         with _appending(graph, "".join(format_list([guard.frame] if guard.frame else []))):
             where = f" ({location(guard.frame)})" if guard.frame else ""
-            _assert(_computed(guard.condition, sizes), f"{PREFIX}{violation.condition}{where}")
+            holds = _computed(guard.condition, sizes, tracer)
+            _assert(holds, f"{PREFIX}{violation.condition}{where}")
 
 
 def assert_relations(graph: Graph, sizes: InputSizes) -> None:
     """A profile cannot say that two sizes are equal, or that one is a multiple of 8."""
+    tracer = GraphAppendingTracer(graph)
     for axis in sizes.axes:
         is_free = axis.expr.is_Symbol and sizes.sources[axis.expr] is axis
         if not is_free and axis.expr.free_symbols <= sizes.sources.keys():
             with _appending(graph, ""):
-                holds = _read(axis) == _computed(axis.expr, sizes)
+                holds = _read(axis, tracer) == _computed(axis.expr, sizes, tracer)
                 _assert(holds, f"{PREFIX}{axis} == {sizes.spell(axis.expr)}")
 
 
@@ -41,21 +44,21 @@ def _assert(holds: Any, message: str) -> None:
     holds.node.graph.call_function(aten._assert_scalar.default, (holds.node, message))
 
 
-def _computed(expr: Any, sizes: InputSizes) -> Any:
+def _computed(expr: Any, sizes: InputSizes, tracer: GraphAppendingTracer) -> Any:
     def symbol_value(symbol: Any) -> Any:
         factor, offset = sizes.factor_and_offset(symbol)
-        length = _read(sizes.sources[symbol])
+        length = _read(sizes.sources[symbol], tracer)
         return length if (factor, offset) == (1, 0) else (length - offset) // factor
 
     values = {symbol: symbol_value(symbol) for symbol in sorted(expr.free_symbols, key=str)}
     return sympy_interp(PythonReferenceAnalysis, values, expr)
 
 
-def _read(axis: Axis) -> Any:
+def _read(axis: Axis, tracer: GraphAppendingTracer) -> Any:
     node = axis.node
     if axis.index is not None:
         node = node.graph.call_function(aten.sym_size.int, (node, axis.index))
-    return Proxy(node, GraphAppendingTracer(node.graph))
+    return Proxy(node, tracer)
 
 
 @contextmanager

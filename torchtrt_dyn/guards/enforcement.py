@@ -9,7 +9,14 @@ from unittest.mock import patch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from .._compat import compiler, keeping_ranges, pytree, refit, repair_loaded_sizes, with_own_graph
+from .._compat import (
+    compiler,
+    keeping_sizes_apart,
+    pytree,
+    refit,
+    repair_loaded_sizes,
+    with_own_graph,
+)
 from ..errors import UsageError, warn
 from ..input_sizes import InputSizes, spans_of
 from ..limits import refuse_huge_tensors
@@ -42,7 +49,7 @@ def reading_programs() -> Iterator[None]:
             record = Record.of(env)
             record.is_exported = True
             record.asked = sizes.declared(program, record.box_counts) | record.asked
-            vars(program)["run_decompositions"] = keeping_ranges()(program.run_decompositions)
+            vars(program)["run_decompositions"] = keeping_sizes_apart()(program.run_decompositions)
         return stock(program, *args)
 
     with (

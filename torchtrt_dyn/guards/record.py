@@ -173,4 +173,6 @@ def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
     if ours[:1] == ["require"]:
         return Guard(condition, Origin.PRECONDITION, frame, ours[-1])
     is_layout = any(word in caller.name for caller in inner for word in _ABOUT_LAYOUT)
+    # Wrapping a tensor compares its strides.
+    is_layout |= callers[0].name == "__new__" and "functional_tensor" in callers[0].filename
     return Guard(condition, Origin.LAYOUT if is_layout else Origin.OPERATOR, frame)

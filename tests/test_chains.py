@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import Phase, given, settings
+
+from .chains import Chain, assert_promise, chains
+
+# `./dev chains` sets this for a long run, which draws new chains each time.
+LONG_RUN = int(os.environ.get("CHAINS", 0))
+
+
+@settings(
+    max_examples=LONG_RUN or 30,
+    derandomize=not LONG_RUN,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],  # A smaller seed is no smaller chain.
+)
+@given(chains)
+def test_a_random_chain_keeps_the_promise(chain):
+    assert_promise(chain)
+
+
+def found(name, axes, *steps, dtype="float32"):
+    return pytest.param(Chain(axes, dtype, list(steps)), id=name)
+
+
+N = (2, 4, 6)
+FINDS = [
+    found("unbatched pooling", [N, N, N], "F.avg_pool2d(x, 2)"),
+    found("pooling no channel", [(1, 4, 6), (4, 4, 4)], "x[2:3]", "F.max_pool1d(x, 3)"),
+    found("no bins", [N, N, N], "F.adaptive_avg_pool2d(x, (0, 3))"),
+    found("sometimes no bins", [N, N, N], "F.adaptive_avg_pool2d(x, (-s[0] % 3, 3))"),
+    found("uneven static bins", [(2,) * 3, (5,) * 3, (7,) * 3], "F.adaptive_avg_pool2d(x, (3, 4))"),
+    found(
+        "mirrored bytes",
+        [N, N],
+        "torchtrt_dyn.functional.mirror_pad(x, (0, 2), 'symmetric')",
+        dtype="uint8",
+    ),
+    found("1-D nearest that doubles", [N, N, N], "F.interpolate(x, scale_factor=2.25)"),
+    found(
+        "a guard on the least of two sizes",
+        [(2, 4, 8), (2, 3, 6), (2, 2, 2), (4, 7, 9)],
+        "x.diagonal(0, -1, 1)",
+        "padded(x, (s[0] - 2, 3), 'circular')",
+        "unshuffled(F.pad(x, (0, -x.shape[-1] % 2, 0, -x.shape[-2] % 2)), 2)",
+    ),
+    found(
+        "two sizes that are equal only in the example",
+        [(4, 7, 9), (2, 2, 2), (2, 5, 8), (3, 5, 5)],
+        "x.unsqueeze(0).expand(s[0], *x.shape).roll(-5)",
+        "F.pad(x, (1, 3, 0, -x.shape[4]))",
+        "x.split([1, x.shape[-1] - 1], -1)[1].flip(0)",
+    ),
+]
+
+
+@pytest.mark.parametrize("chain", FINDS)
+def test_what_the_long_run_found(chain):
+    assert_promise(chain)
