@@ -52,7 +52,7 @@ def models(on_step: Progress) -> Result:
 
 def against_stock(title: str, pairs: dict[str, Pair]) -> Result:
     rows = [
-        {"name": name}
+        {"name": name, "guards": sum(b.kind == "guard" for b in pair.pack.report.blockers)}
         | {
             f"{who} {figure}": value if figure == "result" or one.verdict == ONE_ENGINE else None
             for who, one in pair._asdict().items()
@@ -67,7 +67,7 @@ def against_stock(title: str, pairs: dict[str, Pair]) -> Result:
     ]
     both = [(pair.stock.cost, pair.pack.cost) for pair in pairs.values() if pair.is_comparable]
     counts = {
-        "not one sound engine": sum(not pair.pack.report.ok for pair in pairs.values()),
+        "not one right engine": sum(pair.pack.verdict != ONE_ENGINE for pair in pairs.values()),
         "more kernels than stock": sum(pack.kernels > stock.kernels for stock, pack in both),
         "more memory than stock": sum(p.activation_bytes > s.activation_bytes for s, p in both),
     }

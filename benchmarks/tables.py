@@ -11,7 +11,7 @@ _PAGES = {
     "cases": ("operators", "bench -- cases --docs", "tests/acceptance.py"),
     "models": ("models", "models -- --docs", "benchmarks/zoo.py"),
 }
-_COLUMNS = ("name", "stock result", "pack result", "stock kernels", "pack kernels")
+_COLUMNS = ("name", "stock result", "pack result", "stock kernels", "pack kernels", "guards")
 
 
 def write(part: str, result: Result, setup: str) -> None:

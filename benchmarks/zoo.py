@@ -114,12 +114,11 @@ def wav2vec2() -> torch.nn.Module:
     return logits(transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h"))
 
 
-def encodec() -> torch.nn.Module:
-    config = transformers.EncodecConfig(
-        num_filters=4, hidden_size=8, upsampling_ratios=[4, 2], num_lstm_layers=1
+def dac() -> torch.nn.Module:
+    config = transformers.DacConfig(
+        encoder_hidden_size=4, downsampling_ratios=[2, 4], decoder_hidden_size=16
     )
-    layers = transformers.EncodecModel(config).encoder.layers
-    return torch.nn.Sequential(*(m for m in layers if "LSTM" not in type(m).__name__))
+    return Calling(transformers.DacModel(config), lambda dac, x: dac.decoder(dac.encoder(x)))
 
 
 def hifigan() -> torch.nn.Module:
@@ -177,14 +176,14 @@ MODELS = [
     Model(
         "spandrel ESRGAN with unshuffle",
         lambda: ESRGAN.ESRGAN(in_nc=12, num_filters=8, num_blocks=1, shuffle_factor=2),
-        images(8, 16, 40),
+        images(8, 17, 40),  # Its `if pad:` must be traced at a size that pads.
     ),
     Model(
         "spandrel NAFNet",
         lambda: NAFNet.NAFNet(width=8, enc_blk_nums=[1, 1], dec_blk_nums=[1, 1]),
         images(9, 32, 64),
     ),
-    Model("transformers EnCodec convolutions", encodec, (BATCH, 1, AUDIO[1])),
+    Model("transformers DAC", dac, (BATCH, 1, AUDIO[1])),
     Model("transformers HiFi-GAN", hifigan, (BATCH, (4, 20, 100), 8)),
     Model(
         "diffusers UNet", unet, images(8, 16, 32), multiple_of={"x.shape[2]": 2, "x.shape[3]": 2}

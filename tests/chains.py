@@ -61,6 +61,7 @@ STEPS = [
     "F.interpolate(x, size={n})",
     "F.interpolate(x, scale_factor={k} * 0.75)",
     "F.interpolate(x, ({n}, {n}), mode='bilinear')",
+    "F.interpolate(x, ({n}, {n}), mode='bilinear', antialias=True)",
     "F.adaptive_max_pool2d(x, ({k}, {k}))",
     "F.adaptive_avg_pool2d(x, ({n}, {k}))",
     "F.max_pool1d(F.pad(x, ({n}, {n}), value=-torch.inf), 3, {k})",
@@ -184,6 +185,7 @@ def assert_promise(chain):
             engine = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
     assert (len(result.engines), result.left_to_pytorch) == (1, []), result
     is_warned = any(w.category is torchtrt_dyn.GuardWarning for w in caught)
+    may_refuse = is_warned or DEVICE != CPU or _has_guards(result.engines[0].network)
     is_exact = not any(word in step for step in chain.steps for word in _ROUNDING)
     tolerance = 0 if is_exact else 1e-4 if chain.dtype == "float32" else 3e-2
 
@@ -196,9 +198,12 @@ def assert_promise(chain):
         try:
             actual = engine(chain.tensor(shape))
         except RuntimeError as error:
-            # A real engine gives the reason only in its log. The number of chunks is fixed.
-            is_guard = DEVICE != CPU or "was traced for" in str(error) or "chunk" in str(chain)
-            assert expected is None or is_guard or is_warned, f"{shape} is refused: {error}"
+            assert expected is None or may_refuse, f"{shape} is refused: {error}"
         else:
             assert expected is not None, f"eager raises at {shape}, and the engine answers"
             assert_same(actual, expected, tolerance, shape)
+
+
+def _has_guards(network):
+    messages = [layer.message for layer in network.layers if layer.type_name == "ASSERTION"]
+    return any("was traced for" in text or "was built for" in text for text in messages)

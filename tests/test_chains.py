@@ -38,6 +38,8 @@ FINDS = [
         "torchtrt_dyn.functional.mirror_pad(x, (0, 2), 'symmetric')",
         dtype="uint8",
     ),
+    found("flipping nothing", [N, N], "x[4:1]", "x.flip(0)"),
+    found("padding no channel", [N, (3, 5, 6), N], "x[:, :-4]", "padded(x, (1, 2), 'replicate')"),
     found("1-D nearest that doubles", [N, N, N], "F.interpolate(x, scale_factor=2.25)"),
     found(
         "a guard on the least of two sizes",

@@ -265,10 +265,22 @@ def accepting_narrowed_ranges() -> Iterator[None]:
 
 def asserting_ratios() -> AbstractContextManager[object]:
     """PyTorch crashes when it writes a guard such as `int(h / w) == 2` into a graph."""
+
+    def recorded(rounding: Callable[[Any], int]) -> Any:
+        def apply(x: Any, dtype: torch.dtype) -> Any:
+            if isinstance(x, torch.fx.Proxy):
+                return x.tracer.create_proxy("call_function", rounding, (x,), {})
+            return rounding(x)
+
+        return staticmethod(apply)
+
     return patch.multiple(
         PythonReferenceAnalysis,
         int_truediv=staticmethod(operator.truediv),
-        trunc_to_int=staticmethod(lambda x, dtype: math.trunc(x)),
+        trunc_to_int=recorded(math.trunc),
+        floor_to_int=recorded(math.floor),
+        ceil_to_int=recorded(math.ceil),
+        round_to_int=recorded(round),
     )
 
 

@@ -46,7 +46,8 @@ class Builder(Calculator):
         if _same(start, origin) and _same(size, x.shape) and _same(stride, unit):
             return x
         if _is_empty(size):
-            outside = FILL  # Nothing is read, and only FILL accepts an empty input.
+            # Nothing is read, and only FILL accepts an empty input.
+            start, stride, outside = origin, unit, FILL
 
         arguments = {1: start, 2: size, 3: stride}
         inputs = {i: self._sizes.vector(s) for i, s in arguments.items() if _is_dynamic(s)}

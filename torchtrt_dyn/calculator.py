@@ -112,6 +112,13 @@ class Calculator(ABC):
         result = self._layers.add("reduce", x.itensor, op, sum(1 << axis for axis in gone), False)
         return self._tensor(result, [n for i, n in enumerate(x.shape) if i not in gone], x.dtype)
 
+    def cumsum(self, x: Tensor, axis: int) -> Tensor:
+        along = self.scalar(axis % x.rank, torch.int32).itensor
+        total = trt.CumulativeOperation.SUM
+        return replace(
+            x, itensor=self._layers.add("cumulative", x.itensor, along, total, False, False)
+        )
+
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         """Of one rank. A leading axis of `a` may be 1."""
         plain = trt.MatrixOperation.NONE

@@ -35,8 +35,10 @@ def parse(stack_trace: str) -> list[FrameSummary]:
 
 def current() -> Iterator[FrameSummary]:
     """The caller's stack, innermost first."""
-    for frame, line in walk_stack(inspect.currentframe().f_back):  # type: ignore[union-attr]
-        yield FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name, lookup_line=False)
+    return (
+        FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name, lookup_line=False)
+        for frame, line in walk_stack(inspect.currentframe().f_back)  # type: ignore[union-attr]
+    )
 
 
 def inside_export(frames: Iterable[FrameSummary]) -> list[FrameSummary]:

@@ -114,3 +114,31 @@ def test_infinity_stays_in_its_bin():
         return F.adaptive_avg_pool1d(F.pad(x, (0, 1), value=torch.inf), 5)
 
     assert_one_engine(case("infinity", fn, "b,c,t", tolerance=1e-5))
+
+
+def antialiased(name, mode, *inputs, size=None, **options):
+    def fn(x, y=None):
+        return F.interpolate(
+            x, size or y.shape if inputs or size else None, mode=mode, antialias=True, **options
+        )
+
+    return case(name, fn, "b,2,h,w", *inputs, tolerance=1e-4)
+
+
+@in_every_mode(
+    [
+        *using(
+            aten._upsample_bilinear2d_aa.vec,
+            antialiased("linear to other", "bilinear", "d,t"),
+            antialiased("linear by a factor", "bilinear", scale_factor=(0.4, 1.05)),
+            antialiased("linear with corners", "bilinear", size=(1, 5), align_corners=True),
+        ),
+        *using(
+            aten._upsample_bicubic2d_aa.vec,
+            antialiased("cubic to other", "bicubic", "d,t"),
+            antialiased("cubic by a factor", "bicubic", scale_factor=2.5),
+        ),
+    ]
+)
+def test_antialias(row, entry, shapes):
+    assert_one_engine(row, entry, shapes)

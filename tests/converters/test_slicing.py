@@ -94,3 +94,34 @@ def test_bound_from_another_input_is_clamped():
     with compiled(row) as model:
         for sizes in row.every_size():
             model.assert_matches_eager(sizes)
+
+
+@in_every_mode(
+    [
+        *using(
+            aten.index_select.default,
+            case("index_select", lambda x, y: x.index_select(-1, (y > 0).long()), "b,c,t", "n"),
+            case("one index", lambda x, y: x.index_select(1, (y > 0).int()), "b,t:uint8", ""),
+        ),
+        case(
+            "cumsum",
+            lambda x: x.cumsum(0),
+            "h,w",
+            tolerance=1e-5,
+            uses=aten.cumsum.default,
+            dynamic_only=True,
+        ),
+        case(
+            "count", lambda x: x.cumsum(-1), "b,t:bool", uses=aten.cumsum.default, dynamic_only=True
+        ),
+        case(
+            "large sums",
+            lambda x: x.cumsum(1),
+            "b,t:int",
+            uses=aten.cumsum.default,
+            dynamic_only=True,
+        ),
+    ]
+)
+def test_positions(row, entry, shapes):
+    assert_one_engine(row, entry, shapes)

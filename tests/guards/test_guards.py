@@ -1,4 +1,5 @@
 import io
+import math
 import subprocess
 import sys
 import warnings
@@ -202,3 +203,16 @@ def test_warning_reaches_a_user_who_set_up_no_logging():
     code = "import torchtrt_dyn.errors as e; e.warn(e.Blocker('guard', 'a problem', None, ''))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.count("GuardWarning: a problem") == 1
+
+
+@pytest.mark.parametrize("rounding", [math.floor, math.ceil, math.trunc, round])
+def test_a_guard_on_a_rounded_ratio_is_enforced(rounding):
+    def fn(x):
+        return x + 1 if rounding(x.shape[0] / 4) % 2 else x - 1
+
+    with compiling(DEVICE):
+        engine = torchtrt_dyn.compile(Function(fn), [ranged((2, 8, 30))], **SETTINGS)
+    answered = [
+        n for n in range(2, 31) if answer_or_error(engine, fn, torch.ones(n, device=DEVICE))
+    ]
+    assert answered == [n for n in range(2, 31) if rounding(n / 4) % 2 == 0]

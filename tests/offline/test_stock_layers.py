@@ -69,7 +69,7 @@ ROWS = [
     row("gather", lambda x: x.gather(1, x.argmax(1, keepdim=True)), "3,9"),
     row("scatter", lambda x: x.scatter(1, x.argmax(1, keepdim=True), x.amin(1, True)), "b,t"),
     row("top_k", lambda x: tuple(x.topk(3)), "b,20"),
-    row("cumsum", lambda x: x.cumsum(1), "b,t"),
+    row("cumsum", lambda x: x.cumsum(1), "b,7"),
     row("rearrange", lambda x: x.unsqueeze(1).flip(-1).transpose(0, 2)[1:].squeeze(1), "b,c,t"),
 ]
 

@@ -69,14 +69,8 @@ def _resize(
     mode: trt.InterpolationMode,
     grid: trt.ResizeCoordinateTransformation,
 ) -> Tensor:
-    lengths, dtype = x.shape[2:], x.dtype
-    scaled = list(zip(lengths, factors, strict=True)) if factors else []
-    sizes = sizes or [net.to_integer(Real(np.multiply, pair), FLOOR) for pair in scaled]
-    for n in (*lengths, *sizes):
-        net.require(less(0, n), "the input's and the output's sizes must be positive")
-    # The builder fails if a size that the assertion refuses is negative at an end of the profile.
-    sizes = [n if always_holds(less(0, n)) else maximum(n, 1) for n in sizes]
-
+    sizes, dtype = output_sizes(net, x, sizes, factors), x.dtype
+    scaled = list(zip(x.shape[2:], factors, strict=True)) if factors else []
     # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
     steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)
     if steps_agree:
@@ -93,6 +87,17 @@ def _resize(
     for axis, (size, (_, factor)) in enumerate(zip(sizes, scaled, strict=True), start=2):
         x = _resample(net, x, axis, size, factor, mode, grid)
     return net.cast(x, dtype)
+
+
+def output_sizes(
+    net: Builder, x: Tensor, sizes: Sequence[Size] | None, factors: Sequence[float] | None
+) -> list[Size]:
+    scaled = zip(x.shape[2:], factors or (), strict=False)
+    sizes = sizes or [net.to_integer(Real(np.multiply, pair), FLOOR) for pair in scaled]
+    for n in (*x.shape[1:], *sizes):
+        net.require(less(0, n), "the input's and the output's sizes must be positive")
+    # The builder fails if a size that the assertion refuses is negative at an end of the profile.
+    return [n if always_holds(less(0, n)) else maximum(n, 1) for n in sizes]
 
 
 def _is_whole(n: Size, factor: float) -> bool:
@@ -141,6 +146,15 @@ def _step(
 
 def _cubic_weights(t: Tensor) -> dict[int, Tensor]:
     a = _CUBIC_COEFFICIENT
-    near = {k: ((a + 2) * d - (a + 3)) * d * d + 1 for k, d in {0: t, 1: 1 - t}.items()}
-    far = {k: (((d - 5) * d + 8) * d - 4) * a for k, d in {-1: t + 1, 2: 2 - t}.items()}
-    return near | far
+    near = {0: cubic_near(t, a), 1: cubic_near(1 - t, a)}
+    return near | {-1: cubic_far(t + 1, a), 2: cubic_far(2 - t, a)}
+
+
+def cubic_near(d: Tensor, a: float) -> Tensor:
+    """Keys's kernel at a distance of up to 1."""
+    return ((a + 2) * d - (a + 3)) * d * d + 1
+
+
+def cubic_far(d: Tensor, a: float) -> Tensor:
+    """Keys's kernel at a distance from 1 to 2."""
+    return (((d - 5) * d + 8) * d - 4) * a

@@ -105,7 +105,7 @@ def getitem(net: Builder, pieces: Sequence[Tensor], index: int) -> Tensor:
 def flip(net: Builder, x: Tensor, dims: Sequence[int]) -> Tensor:
     """flip, rot90"""
     flipped = {dim % max(x.rank, 1) for dim in dims}
-    start = [n - 1 if axis in flipped else 0 for axis, n in enumerate(x.shape)]
+    start = [maximum(n - 1, 0) if axis in flipped else 0 for axis, n in enumerate(x.shape)]
     stride = [-1 if axis in flipped else 1 for axis in range(x.rank)]
     return net.window(x, start=start, size=x.shape, stride=stride)
 

@@ -1,0 +1,63 @@
+"""Antialiased interpolation: a filter that widens with the step, with weights that sum to one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from .._compat import trt
+from ..builder import Builder
+from ..calculator import Unary
+from ..dim import Size, ceil_divide, equal, less, maximum, minimum
+from ..nodes import result_dtype
+from ..real import Real
+from ..registry import converter
+from ..tensor import Op, Tensor
+from .resize import cubic_far, cubic_near, output_sizes
+
+aten = torch.ops.aten
+SUM = trt.ReduceOperation.SUM
+
+_CUBIC_COEFFICIENT = -0.5  # Pillow's, which PyTorch follows only here.
+
+
+def _is_float(node: Node) -> bool:
+    return result_dtype(node).is_floating_point
+
+
+@converter(aten._upsample_bilinear2d_aa.vec, aten._upsample_bicubic2d_aa.vec, when=_is_float)
+def antialiased(
+    net: Builder,
+    x: Tensor,
+    output_size: Sequence[Size] | None,
+    align_corners: bool,
+    factors: Sequence[float] | None,
+) -> Tensor:
+    """interpolate (linear, cubic) with antialias"""
+    radius = 2 if net.node.target is aten._upsample_bicubic2d_aa.vec else 1
+    wide = net.cast(x, torch.float32)
+    for axis, m in enumerate(output_sizes(net, x, output_size, factors), start=2):
+        n = x.shape[axis]
+        ratio = ((n - 1) * less(1, m), maximum(m - 1, 1)) if align_corners else (n, m)
+        step = net.scalar(Real(np.divide, ratio), torch.float32)
+        if factors and not align_corners:
+            step = net.where(net.scalar(equal(n, m), torch.bool), step, 1 / factors[axis - 2])
+        taps = minimum(2 * radius * maximum(ceil_divide(*ratio), 1) + 1, n)
+        wide = _filter(net, wide, axis, m, step, radius, taps)
+    return net.cast(wide, x.dtype)
+
+
+def _filter(
+    net: Builder, x: Tensor, axis: int, m: Size, step: Tensor, radius: int, taps: Size
+) -> Tensor:
+    n, width = x.shape[axis], net.combine(Op.MAX, step, 1)
+    centre = (net.reshape(net.arange(m, torch.float32), (m, 1)) + 0.5) * step
+    first = net.clamp(net.unary(Unary.FLOOR, centre - width * radius + 0.5), 0, n - taps)
+    at = first + net.arange(taps, torch.float32)
+    d = net.combine(Op.MIN, net.unary(Unary.ABS, at + 0.5 - centre) / width, radius)
+    a = _CUBIC_COEFFICIENT
+    weights = 1 - d if radius == 1 else net.where(d < 1, cubic_near(d, a), cubic_far(d, a))
+    weights = weights / net.reshape(net.reduce(SUM, weights, 1), (m, 1))
+    weights = net.reshape(weights, (m, taps, *[1] * (x.rank - axis - 1)))
+    return net.reduce(SUM, net.gather(x, axis, net.cast(at, torch.int32)) * weights, axis + 1)
