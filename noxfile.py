@@ -1,5 +1,6 @@
 """Development sessions. They share `.venv`, because PyTorch and TensorRT take 6 GB."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,6 +11,11 @@ nox.options.sessions = ["ruff", "mypy", "tests"]
 
 VENV = Path(__file__).parent / ".venv"
 STACK = ["torch==2.14.1", "torchvision==0.29.1", "torch-tensorrt-rtx==2.14.0"]
+RELEASES = {
+    "2.15": ["torch==2.15.0", "torchvision==0.29.2", "tensorrt-rtx==1.7.1.116", "dllist", "psutil"],
+    "2.14": STACK,
+    "2.11": ["torch==2.11.0", "torchvision==0.26.0", "torch-tensorrt-rtx==2.11.0"],
+}
 
 
 def environment(session: nox.Session, *requirements: str, folder: Path = VENV) -> str:
@@ -35,6 +41,54 @@ def demo(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests: on real engines where there is a GPU, on the CPU evaluation elsewhere."""
     session.run(project(session, "test"), "-m", "pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session
+def chains(session: nox.Session) -> None:
+    """Try random chains of operators against eager: 5,000, or as many as you give."""
+    count = {"CHAINS": session.posargs[0] if session.posargs else "5000"}
+    session.run(project(session, "test"), "-m", "pytest", "tests/test_chains.py", env=count)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure the pack beside stock."""
+    session.run(project(session, "test", "models"), "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def models(session: nox.Session) -> None:
+    """Take unmodified library models to one engine each."""
+    session.run(project(session, "test", "models"), "-m", "benchmarks", "models", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("release", list(RELEASES), ids=list(RELEASES))
+def compat(session: nox.Session, release: str) -> None:
+    """Run the converter tests on each supported release, in an environment of its own."""
+    folder = VENV if RELEASES[release] is STACK else Path(".nox", release).resolve()
+    python = environment(session, *RELEASES[release], "--editable", ".[test]", folder=folder)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    if release == "2.11":
+        # This subpackage of TensorRT-RTX 1.4 fails on import.
+        shutil.rmtree(packages / "tensorrt_rtx" / "plugin", ignore_errors=True)
+    if release == "2.15" and not (packages / "torch_tensorrt").exists():
+        environment(session, "--no-deps", "torch-tensorrt==2.15.0", folder=folder)
+        turn_into_rtx(packages)
+    session.run(python, "-m", "pytest", "-n", "auto", *(session.posargs or ["tests/converters"]))
+
+
+def turn_into_rtx(packages: Path) -> None:
+    """2.15 has no RTX wheel. Its Python code picks TensorRT-RTX by the distribution's name."""
+    shutil.rmtree(packages / "torch_tensorrt" / "lib")
+    for extension in packages.glob("torch_tensorrt/_C*.so"):
+        extension.unlink()
+    (info,) = packages.glob("torch_tensorrt-*.dist-info")
+    metadata = info / "METADATA"
+    lines = metadata.read_text("utf-8").splitlines(keepends=True)
+    lines = ["Name: torch-tensorrt-rtx\n" if line.startswith("Name:") else line for line in lines]
+    metadata.write_text("".join(lines), "utf-8")
+    info.rename(info.with_name(info.name.replace("torch_tensorrt", "torch_tensorrt_rtx")))
 
 
 @nox.session

@@ -34,9 +34,8 @@ class Model:
         torch.manual_seed(0)
         model = self.make().eval().requires_grad_(False)
         for weight in [] if self.is_pretrained else model.parameters():
-            if (
-                weight.abs().max() < 1e-3
-            ):  # A branch that starts switched off would hide its errors.
+            # A branch that starts switched off would hide its errors.
+            if weight.abs().max() < 1e-3:
                 weight.normal_(std=0.1)
         return model.to(DEVICE)
 
@@ -192,7 +191,6 @@ MODELS = [
     Model("torchvision SqueezeNet", torchvision.models.squeezenet1_1, images(48, 64, 160)),
     from_timm("resnetblur18", *images(64, 96, 160)),
     from_timm("dm_nfnet_f0", *images(33, 64, 128)),
-    from_timm("mobilevit_xxs", *images(64, 128, 192)),
     from_timm("volo_d1_224", BATCH, 3, 224, 224),
     from_timm(
         "vit_tiny_patch16_224",

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from parameterized import parameterized
 
 from torchtrt_dyn import Dim, always_equal, maximum, minimum
-from torchtrt_dyn._compat import ValueRanges, int_oo
 from torchtrt_dyn.dim import bounds, unknown
+from torchtrt_dyn.intervals import Interval
 from torchtrt_dyn.shape_tensors import ShapeTensors
 
 from .bare import Bare
@@ -30,9 +30,9 @@ formulas = st.recursive(
 @st.composite
 def variables(draw):
     """For each name, a value and a range that holds it."""
-    slack = st.integers(0, 12) | st.just(int_oo)
+    slack = st.integers(0, 12) | st.just(2**62)
     values = {name: draw(st.integers(-12, 12)) for name in "abc"}
-    return {k: (n, ValueRanges(n - draw(slack), n + draw(slack))) for k, n in values.items()}
+    return {k: (n, Interval(n - draw(slack), n + draw(slack))) for k, n in values.items()}
 
 
 def evaluate(formula, values, functions):
@@ -71,10 +71,11 @@ def test_layers_compute_what_python_does(formula, known):
 def test_bounds_hold_the_value(formula, known):
     expected = in_python(formula, known)
     dims = {name: unknown(name, within) for name, (_, within) in known.items()}
-    assert expected in bounds(evaluate(formula, dims, ON_SIZES))
+    lower, upper = bounds(evaluate(formula, dims, ON_SIZES))
+    assert lower <= expected <= upper
 
 
-N = unknown("n", ValueRanges(1, 10))
+N = unknown("n", Interval(1, 10))
 
 
 def test_known_values_fold_to_python_integers():
@@ -111,7 +112,7 @@ def test_equal_expressions_are_emitted_once():
     net = Bare()
     sizes = ShapeTensors(net)
     x = net.input((1, 1), (9, 9))
-    h, w = (sizes.axis(x, axis, name, ValueRanges(1, 9)) for axis, name in enumerate("hw"))
+    h, w = (sizes.axis(x, axis, name, Interval(1, 9)) for axis, name in enumerate("hw"))
     first = sizes.vector([2, 3, -w % 4, h * w])
     layers = net.ctx.net.num_layers
     assert sizes.vector([2, 3, (0 - w) % 4, w * h]) is first

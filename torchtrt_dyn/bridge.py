@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
 
-import sympy
 import torch
 from torch.fx import Node
 
-from ._compat import ConversionContext, TRTInterpreter, ValueRanges, pytree, trt
+from ._compat import ConversionContext, TRTInterpreter, pytree, trt
 from .builder import Builder
-from .dim import Range, Size, bounds, traced_bounds
+from .dim import Size, bounds
 from .dtypes import carrier
+from .intervals import INT32, INT64, Interval, traced_interval
 from .layers import Layers
 from .nodes import is_condition, is_size, traced
 from .real import Real
@@ -20,8 +20,7 @@ from .shape_tensors import ShapeTensors
 from .sweep import surely_varies
 from .tensor import Number, Tensor
 
-_INT32 = ValueRanges(-(2**31), 2**31 - 1)
-_ANY_LENGTH = ValueRanges(0, 2**62)  # Below the 2**63 - 1 that stands for an open slice.
+_ANY_LENGTH = Interval(0, 2**62)  # Below the 2**63 - 1 that stands for an open slice.
 
 
 class Bridge:
@@ -42,8 +41,9 @@ class Bridge:
 
     def call(self, function: Callable[..., Any], node: Node, args: Any, kwargs: Any) -> Any:
         """Run a converter on the interpreter's arguments, and remember its result."""
-        operands = pytree.tree_map(self._take, (node.args, node.kwargs), (args, kwargs))
-        args, kwargs = _with_shared_sizes((node.args, node.kwargs), operands)
+        sources, nesting = pytree.tree_flatten((node.args, node.kwargs))
+        operands = list(map(self._take, sources, nesting.flatten_up_to((args, kwargs))))
+        args, kwargs = nesting.unflatten(_with_shared_sizes(sources, operands))
         result = function(self._net, *args, **kwargs)
         if not all(isinstance(leaf, Tensor | Number) for leaf in pytree.tree_leaves(result)):
             raise TypeError(f"the converter returned {result}, not tensors or sizes")
@@ -82,8 +82,8 @@ class Bridge:
         example = traced(source)
         if isinstance(example, int):
             return example
-        limits = ValueRanges(0, 1) if is_condition(source) else ValueRanges.unknown_int()
-        return self._sizes.value(value, source.name, _range(example, limits))
+        limits = Interval(0, 1) if is_condition(source) else INT64
+        return self._sizes.value(value, source.name, traced_interval(example, limits))
 
     def _take_tensor(self, source: Node, value: Any) -> Tensor:
         example = traced(source)
@@ -95,12 +95,14 @@ class Bridge:
         wide = self._layers.cast(value, carrier(example.dtype))
         lengths = example.shape if example.ndim == len(wide.shape) else [None] * len(wide.shape)
         shape = tuple(
-            n
-            if n >= 0
-            else self._sizes.axis(wide, i, f"{source.name}.shape[{i}]", _range(lengths[i]))
+            n if n >= 0 else self._axis(source, wide, i, lengths[i])
             for i, n in enumerate(wide.shape)
         )
         return self._conform(Tensor(wide, shape, example.dtype, self._net), example)
+
+    def _axis(self, source: Node, x: trt.ITensor, axis: int, length: object) -> Size:
+        within = traced_interval(length, _ANY_LENGTH)
+        return self._sizes.axis(x, axis, f"{source.name}.shape[{axis}]", within)
 
     def _conform(self, x: Tensor, example: object) -> Tensor:
         """Show TensorRT each size that tracing found static: a convolution needs its channels.
@@ -129,7 +131,7 @@ class Bridge:
             return self._net.scalar(value, torch.float32).itensor
         if not isinstance(value, Tensor):
             # Stock converters make int32 sizes, and some can take no other.
-            narrow = not is_output and bounds(value).issubset(_INT32)
+            narrow = not is_output and bounds(value).is_within(INT32)
             dtype = trt.DataType.INT32 if narrow else trt.DataType.INT64
             if is_condition(node):
                 dtype = trt.DataType.BOOL
@@ -151,23 +153,14 @@ def returning_scalars() -> AbstractContextManager[object]:
     return patch.object(TRTInterpreter, "output", output)
 
 
-def _range(length: object, limits: Range = _ANY_LENGTH) -> Range:
-    return traced_bounds(length) & limits if isinstance(length, torch.SymInt) else limits
-
-
-def _with_shared_sizes(sources: Any, operands: Any) -> Any:
+def _with_shared_sizes(sources: list[Any], operands: list[Any]) -> list[Any]:
     """Where an argument was traced as an axis of an operand, make it that very `Dim`."""
-    axes: dict[sympy.Expr, Size] = {}
-
-    def note(source: Node, x: object) -> None:
-        if isinstance(x, Tensor):
-            lengths = zip(source.meta["val"].shape, x.shape, strict=True)
-            axes.update({n.node.expr: size for n, size in lengths if isinstance(n, torch.SymInt)})
-
-    pytree.tree_map(note, sources, operands)
-
-    def shared(source: object, value: object) -> object:
-        example = traced(source)
-        return axes.get(example.node.expr, value) if isinstance(example, torch.SymInt) else value
-
-    return pytree.tree_map(shared, sources, operands)
+    pairs: list[tuple[Any, Any]] = list(zip(map(traced, sources), operands, strict=True))
+    axes = {
+        n.node.expr: size
+        for example, x in pairs
+        if isinstance(x, Tensor)
+        for n, size in zip(example.shape, x.shape, strict=True)
+        if isinstance(n, torch.SymInt)
+    }
+    return [axes.get(n.node.expr, x) if isinstance(n, torch.SymInt) else x for n, x in pairs]

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from ._compat import ValueRanges, trt
+from ._compat import trt
 from .dim import Dim, Size, always_equal
 from .dtypes import carrier
 from .errors import Blocker, warn
+from .intervals import INT32
 from .layers import Layers
 from .nodes import describe
 from .real import Operand, Real, Rounding, rounded
@@ -153,7 +154,7 @@ class Calculator(ABC):
         op = {np.floor: Unary.FLOOR, np.ceil: Unary.CEIL, np.rint: Unary.ROUND}
         if rounding.of_floats in op:  # The cast truncates.
             x = self.unary(op[rounding.of_floats], x)
-        size = self._sizes.value(x.itensor, self.node.name, ValueRanges(-(2**31), 2**31 - 1))
+        size = self._sizes.value(x.itensor, self.node.name, INT32)
         # A square root is correctly rounded, so it is an integer only for a square.
         is_root = isinstance(value, Real) and value.function is np.sqrt
         return size, is_root and isinstance(cast(Real, value).operands[0], Size)

@@ -4,42 +4,36 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 import sympy
-import torch
 
-from ._compat import (
-    FloorDiv,
-    Max,
-    Min,
-    PythonMod,
-    SymPyValueRangeAnalysis,
-    ValueRanges,
-    sympy_interp,
-)
-
-Range: TypeAlias = "ValueRanges[sympy.Expr]"
+from ._compat import FloorDiv, Max, Min, PythonMod
+from .intervals import Interval, interval_of
 
 
 class Unknown(sympy.Dummy):  # type: ignore[misc]
     """An integer that the engine reads at run time, and the range that it lies in."""
 
-    range: Range
+    range: Interval
+
+
+def _divides(b: sympy.Expr, a: sympy.Expr) -> bool:
+    """Whether `a / b` has no fraction in it."""
+    if b.is_Integer:
+        if b.p == 0:
+            raise ZeroDivisionError(f"the size {a} is divided by zero")
+        return all(term.as_coeff_Mul()[0].p % b.p == 0 for term in sympy.Add.make_args(a))
+    return bool(sympy.denom(a / b) == 1 and (a / b).is_integer)
 
 
 def _floor_divide(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
-    if b == 0:
-        raise ZeroDivisionError(f"the size {a} is divided by zero")
-    quotient = a / b
     # Unevaluated, because PyTorch's own rewriting rules assume positive operands.
-    return quotient if quotient.is_integer else FloorDiv(a, b, evaluate=False)
+    return a / b if _divides(b, a) else FloorDiv(a, b, evaluate=False)
 
 
 def _modulo(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
-    if _floor_divide(a, b) == a / b:
-        return sympy.S.Zero
-    return PythonMod(a, b, evaluate=False)
+    return sympy.S.Zero if _divides(b, a) else PythonMod(a, b, evaluate=False)
 
 
 def _operator(
@@ -97,38 +91,22 @@ def expression(size: Size) -> sympy.Expr:
     return size.expr if isinstance(size, Dim) else sympy.Integer(size)
 
 
-def unknown(name: str, within: Range) -> Dim:
+def unknown(name: str, within: Interval) -> Dim:
     symbol = Unknown(name, integer=True)
     symbol.range = within
     return Dim(symbol)
 
 
-def _bound(expr: sympy.Expr, range_of: Callable[[Any], Range]) -> Range:
-    ranges = {symbol: range_of(symbol) for symbol in expr.free_symbols}
-    return ValueRanges.wrap(sympy_interp(SymPyValueRangeAnalysis, ranges, expr))
-
-
-def bounds(size: Size) -> Range:
+def bounds(size: Size) -> Interval:
     """A range that holds every value that `size` can take."""
-    return _bound(expression(size), lambda symbol: symbol.range)
-
-
-def traced_bounds(size: torch.SymInt) -> Range:
-    """The range of a size that PyTorch traced, widened to what an engine may be given."""
-    assert size.node.shape_env is not None
-    traced = size.node.shape_env.var_to_range
-
-    def range_of(symbol: sympy.Symbol) -> Range:
-        # Tracing assumes that a dynamic size is at least 2, but the profile then starts at 1.
-        known: Range = traced[symbol]
-        return ValueRanges(1, known.upper) if known.lower == 2 else known
-
-    return _bound(size.node.expr, range_of)
+    return interval_of(size.expr) if isinstance(size, Dim) else Interval(size, size)
 
 
 def always_equal(a: Size, b: Size) -> bool:
     """Whether two sizes are the same expression. False does not mean that they always differ."""
-    return bool(expression(a) == expression(b))
+    if isinstance(a, Dim) and isinstance(b, Dim):
+        return bool(a.expr == b.expr)
+    return not isinstance(a, Dim) and not isinstance(b, Dim) and a == b
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -144,10 +122,17 @@ def maximum(a: Size, b: Size) -> Size:
 
 
 def _ordered(a: Size, b: Size) -> tuple[Size, Size] | None:
-    gap = bounds(b - a)
+    gap = _gap(a, b)
     if gap.lower >= 0:
         return a, b
     return (b, a) if gap.upper <= 0 else None
+
+
+def _gap(a: Size, b: Size) -> Interval:
+    """The range of `b - a`. Sympy is slow, so it subtracts only where terms can cancel."""
+    if isinstance(a, Dim) and isinstance(b, Dim):
+        return bounds(b - a)
+    return Interval(bounds(b).lower - bounds(a).upper, bounds(b).upper - bounds(a).lower)
 
 
 def clamp(size: Size, low: Size, high: Size) -> Size:
@@ -163,11 +148,11 @@ def ceil_divide(a: Size, b: Size) -> Size:
 
 
 def less(a: Size, b: Size) -> Size:
-    return clamp(b - a, 0, 1)
+    return 1 if _gap(a, b).lower > 0 else clamp(b - a, 0, 1)
 
 
 def at_most(a: Size, b: Size) -> Size:
-    return less(a, b + 1)
+    return 1 if _gap(a, b).lower >= 0 else less(a, b + 1)
 
 
 def equal(a: Size, b: Size) -> Size:

@@ -11,8 +11,8 @@ import torch
 from torch.fx import Node
 
 from ._compat import int_oo
-from .dim import traced_bounds
 from .input_sizes import STOCK_SPAN, expression_of
+from .intervals import traced_bounds
 from .nodes import arguments, tensors_of, traced
 from .sliding import Mode, Slide, Window, window_of
 from .sweep import evaluate_expression, grid

@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from ._compat import PythonPrinter, int_oo, torch_tensorrt
-from .dim import traced_bounds
+from .intervals import traced_bounds
 from .nodes import traced
 
 Point: TypeAlias = Mapping[sympy.Symbol, int]

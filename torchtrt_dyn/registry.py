@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from torch.fx import Node
@@ -49,7 +50,7 @@ class Converter:
             with unset_fake_temporarily():
                 result = bridge.call(self.function, node, args, kwargs)
                 # Between two of the pack's converters, a size needs no layer.
-                stays = all(map(is_converted_by_pack, node.users))
+                stays = all(map(_goes_to_the_pack, node.users))
                 return result if stays else bridge.hand_over(node)
         except Exception as error:
             raise ConversionError(f"Cannot convert {describe(node)}\n{error}") from error
@@ -104,6 +105,12 @@ def converter_of(node: Node) -> Callable[..., Any] | None:
 
 def is_converted_by_pack(node: Node) -> bool:
     return converter_of(node) is not None
+
+
+def _goes_to_the_pack(node: Node) -> bool:
+    """For a node that is in an engine already. It spares Torch-TensorRT's slow lookup."""
+    candidates = (c.converter_implementation for c in DYNAMO_ATEN_CONVERTERS.get(node.target, ()))
+    return any(c.accepts(node) for c in takewhile(lambda c: isinstance(c, Converter), candidates))
 
 
 def _as_target(operator: Target) -> Target:

@@ -8,7 +8,8 @@ import sympy
 import torch
 
 from ._compat import FloorDiv, Max, Min, PythonMod, trt
-from .dim import Dim, Range, Size, expression, unknown
+from .dim import Dim, Size, expression, unknown
+from .intervals import Interval
 from .layers import Layers
 
 Op = trt.ElementWiseOperation
@@ -24,7 +25,7 @@ class ShapeTensors:
         self._vectors: dict[tuple[sympy.Expr, ...], trt.ITensor] = {}
         self._shape_of = cache(lambda tensor: layers.add("shape", tensor))
 
-    def axis(self, tensor: trt.ITensor, axis: int, name: str, within: Range) -> Dim:
+    def axis(self, tensor: trt.ITensor, axis: int, name: str, within: Interval) -> Dim:
         """The length of one axis of `tensor`."""
         dim = unknown(name, within)
         self._readers[dim.expr] = lambda: self._layers.add(
@@ -32,7 +33,7 @@ class ShapeTensors:
         )
         return dim
 
-    def value(self, tensor: trt.ITensor, name: str, within: Range) -> Dim:
+    def value(self, tensor: trt.ITensor, name: str, within: Interval) -> Dim:
         """The one integer in `tensor`: an engine's input, or a stock converter's result."""
 
         def read() -> trt.ITensor:

@@ -51,7 +51,7 @@ _FUNCTIONS: dict[str, Any] = {
 def every_value(sizes: Iterable[Size]) -> Values | None:
     """A grid over the ranges of all that `sizes` depend on, or None if that is too large."""
     unknowns = {symbol for size in sizes for symbol in expression(size).free_symbols}
-    return grid({symbol: (symbol.range.lower, symbol.range.upper) for symbol in unknowns})
+    return grid({symbol: symbol.range for symbol in unknowns})
 
 
 def grid(ends: Mapping[sympy.Symbol, tuple[int, int]]) -> Values | None:

@@ -10,8 +10,8 @@ import torch
 from torch.fx import GraphModule
 
 from .._compat import ValueRanges, int_oo, partitioning
-from ..dim import traced_bounds
 from ..input_sizes import STOCK_SPAN, InputSizes, axes_of, expression_of
+from ..intervals import traced_bounds
 from ..switch import setting
 
 _HEADROOM = 4
