@@ -51,6 +51,13 @@ def chains(session: nox.Session) -> None:
 
 
 @nox.session
+def thorough(session: nox.Session) -> None:
+    """Run the tests with every row through torch.compile, and with more of PyTorch's samples."""
+    python = project(session, "test")
+    session.run(python, "-m", "pytest", "-n", "auto", *session.posargs, env={"THOROUGH": "1"})
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Measure the pack beside stock."""
     session.run(project(session, "test", "models"), "-m", "benchmarks", *session.posargs)

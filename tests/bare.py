@@ -2,10 +2,11 @@
 
 import torch
 
-from torchtrt_dyn._compat import ConversionContext, answering_device_queries, torch_tensorrt, trt
+from torchtrt_dyn._compat import ConversionContext, torch_tensorrt, trt
 from torchtrt_dyn.dtypes import TO_TENSORRT
 from torchtrt_dyn.layers import Layers
 from torchtrt_dyn.offline.network import Network
+from torchtrt_dyn.releases import answering_device_queries
 
 BUILDER = trt.Builder(torch_tensorrt.logging.TRT_LOGGER)
 

@@ -5,6 +5,7 @@ by every input that names it.
 """
 
 import itertools
+import os
 import random
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ CPU = torch.device("cpu")
 DEVICE = default_device()
 SETTINGS = {"min_block_size": 1, "pass_through_build_failures": True, "disable_tf32": True}
 ENTRY_POINTS = ("export", "compile")
+IS_THOROUGH = "THOROUGH" in os.environ
 
 # letter: (min, example, max)
 RANGES = {
@@ -257,13 +259,18 @@ def each(rows, *more):
 
 
 def in_every_mode(rows):
-    """Expand a test over rows: static, dynamic batch and all dynamic, and through torch.compile."""
+    """Expand a test over rows: static, dynamic batch and all dynamic, and through torch.compile.
+
+    That last is the slowest, so only `./dev thorough` takes every row through it.
+    """
     combinations = []
-    for row in rows:
+    for number, row in enumerate(rows):
         # The modes that differ for this row, each under its last name.
         modes = {tuple(row.letters(shapes)): shapes for shapes in ("batch", "static", "dynamic")}
         shapes = ["dynamic"] if row.dynamic_only else modes.values()
-        combinations += [(row, "export", mode) for mode in shapes] + [(row, "compile", "dynamic")]
+        combinations += [(row, "export", mode) for mode in shapes]
+        if IS_THOROUGH or number % 5 == 0:
+            combinations.append((row, "compile", "dynamic"))
     return _expand(combinations)
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from .acceptance import ACCEPTANCE
-from .harness import ENTRY_POINTS, assert_one_engine
+from .cost import measuring
+from .harness import ENTRY_POINTS, assert_one_engine, compiled, each
 
 # Dynamo fixes the index of `x[:, n // 2]` before any backend sees it, and compiles for each size.
 FIXED_BY_DYNAMO = pytest.mark.xfail(reason="torch.compile specializes on the index")
@@ -22,3 +23,13 @@ FIXED_BY_DYNAMO = pytest.mark.xfail(reason="torch.compile specializes on the ind
 )
 def test_one_engine(row, entry):
     assert_one_engine(row, entry)
+
+
+@each(
+    row
+    for row in ACCEPTANCE
+    if row.name in ("window/im2col", "window/col2im_disjoint", "slice/assign", "pad/circular_2d")
+)
+def test_pure_movement_is_one_kernel_with_no_memory(row):
+    with measuring() as cost, compiled(row):
+        assert (cost.kernels, cost.activation_bytes) == (1, 0), cost.kernel_names

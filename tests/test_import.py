@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 
 def run(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -60,3 +62,27 @@ def test_without_a_stack_the_import_says_what_to_install():
     last = done.stderr.splitlines()[-1]
     assert last.startswith("ImportError")
     assert "torchtrt-dyn[trt]" in last and "torchtrt-dyn[rtx]" in last
+
+
+@pytest.mark.parametrize(
+    "moved",
+    [
+        "conversion._ConverterRegistry.ConverterSupport",
+        "_engine_cache.BaseEngineCache.get_hash",
+    ],
+    ids=["imported", "patched"],
+)
+def test_a_moved_private_name_is_reported_with_both_versions(moved):
+    done = run(f"""
+import pkgutil, torch
+from unittest.mock import patch
+with patch.multiple(torch.cuda, get_device_capability=lambda *_: (8, 9), current_device=lambda: 0):
+    import torch_tensorrt
+torch_tensorrt.__version__ = "9.1.0"
+owner, _, name = "torch_tensorrt.dynamo.{moved}".rpartition(".")
+delattr(pkgutil.resolve_name(owner), name)
+import torchtrt_dyn
+""")
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith("ImportError: Torch-TensorRT 9.1.0")
+    assert moved.rpartition(".")[2] in last and "2.11 to 2.15" in last

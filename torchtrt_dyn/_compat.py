@@ -5,7 +5,6 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 
 import copy
 import dataclasses
-import importlib.util
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -13,53 +12,37 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 from unittest.mock import patch
 
-if importlib.util.find_spec("torch_tensorrt") is None:
-    raise ImportError(
-        "torchtrt_dyn needs Torch-TensorRT. Install it with one of its two extras: "
-        '"torchtrt-dyn[trt]" for TensorRT, or "torchtrt-dyn[rtx]" for TensorRT-RTX, '
-        "which also builds engines with no GPU."
-    )
+from . import releases  # isort: split
 
 import sympy
 import torch
 from packaging.version import Version
-from torch._export.utils import _detect_fake_mode_from_gm, _is_preservable_cia_op
-from torch._guards import TracingContext
-from torch._library.custom_ops import CustomOpDef
-from torch._ops import OpOverload, OpOverloadPacket
-from torch._subclasses.fake_impls import op_implementations_dict as FAKE_KERNELS
-from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
-from torch.export import _trace
-from torch.export.exported_program import ExportedProgram, _override_composite_implicit_decomp
-from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.fx.experimental.symbolic_shapes import (
-    ConstraintViolationError,
-    DimConstraints,
-    ShapeEnv,
-    canonicalize_bool_expr,
-)
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv, Max, Min, PythonMod
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.printers import PythonPrinter
-from torch.utils._sympy.reference import PythonReferenceAnalysis
-from torch.utils._sympy.value_ranges import SymPyValueRangeAnalysis, ValueRanges
 
-
-def answering_device_queries() -> AbstractContextManager[object]:
-    """Answer what Torch-TensorRT asks about the GPU, from its import on. Nothing here runs one."""
-    return patch.multiple(
-        torch.cuda,
-        get_device_capability=lambda device=None: (8, 9),
-        current_device=lambda: 0,
-        mem_get_info=lambda device=None: (1, 1),
-    )
-
-
-with nullcontext() if torch.cuda.is_available() else answering_device_queries():
+with releases.importing(), releases.explaining_moved_names():
     import torch_tensorrt
+    from torch._export.utils import _detect_fake_mode_from_gm, _is_preservable_cia_op
+    from torch._guards import TracingContext
+    from torch._library.custom_ops import CustomOpDef
+    from torch._ops import OpOverload, OpOverloadPacket
+    from torch._subclasses.fake_impls import op_implementations_dict as FAKE_KERNELS
+    from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+    from torch.export import _trace
+    from torch.export.exported_program import ExportedProgram, _override_composite_implicit_decomp
+    from torch.fx import GraphModule
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+    from torch.fx.experimental.symbolic_shapes import (
+        ConstraintViolationError,
+        DimConstraints,
+        ShapeEnv,
+        canonicalize_bool_expr,
+    )
+    from torch.utils import _pytree as pytree
+    from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv, Max, Min, PythonMod
+    from torch.utils._sympy.interp import sympy_interp
+    from torch.utils._sympy.numbers import int_oo
+    from torch.utils._sympy.printers import PythonPrinter
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
+    from torch.utils._sympy.value_ranges import SymPyValueRangeAnalysis, ValueRanges
     from torch_tensorrt import _compile as top_level
     from torch_tensorrt.dynamo import _compiler as compiler
     from torch_tensorrt.dynamo import _refit as refit
@@ -83,7 +66,7 @@ with nullcontext() if torch.cuda.is_available() else answering_device_queries():
     from torch_tensorrt.dynamo.partitioning._adjacency_partitioner import TRTPartitioner
     from torch_tensorrt.logging import _LOGGER as TENSORRT_LOG
 
-import tensorrt as trt  # noqa: E402
+import tensorrt as trt
 
 __all__ = [
     "ATEN_POST_LOWERING_PASSES",

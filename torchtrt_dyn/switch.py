@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from .releases import explaining_moved_names
+
 Value = TypeVar("Value")
 Hook = Callable[[], AbstractContextManager[object]]
 
@@ -21,7 +23,7 @@ atexit.register(_applied.close)
 
 def install(hook: Hook) -> None:
     """Keep `hook()` entered whenever the pack is on."""
-    with _lock:
+    with _lock, explaining_moved_names():
         _hooks.append(hook)
         if not _open_blocks:
             _applied.enter_context(hook())

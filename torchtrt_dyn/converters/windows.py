@@ -47,8 +47,10 @@ def im2col(
     *lead, c, h, w = x.shape
     rows = _window_count(net, h, (kh - 1) * dh + 1, sh)
     columns = _window_count(net, w, (kw - 1) * dw + 1, sw)
-    positions = net.iota((kh, kw, rows, columns), (dh * w, dw, sh * w, sw))
-    x = net.gather(net.reshape(x, (*lead, c, h * w)), -1, positions)
+    # One axis at a time: a step of `w` would cost a kernel that copies it to the GPU.
+    x = net.gather(x, -1, net.iota((kw, columns), (dw, sw)))
+    x = net.gather(x, -3, net.iota((kh, rows), (dh, sh)))
+    x = net.permute(x, (*range(x.rank - 4), -4, -2, -3, -1))
     return net.reshape(x, (*lead, c * kh * kw, rows * columns))
 
 

@@ -13,12 +13,12 @@ from torch.fx import GraphModule
 from .._compat import (
     IS_RTX,
     TENSORRT_LOG,
-    answering_device_queries,
     compiler,
     convert_to_network,
     torch_tensorrt,
 )
 from ..errors import EngineError, UsageError
+from ..releases import answering_device_queries
 from .network import Network
 
 
