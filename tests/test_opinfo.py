@@ -47,6 +47,21 @@ def is_covered(op, sample):
     return True
 
 
+# By an operator's name and the numbers of its samples.
+EXPECTED_FAILURES = {
+    "TensorRT's pooling has no divisor_override, so it is left to PyTorch": {
+        "avg_pool2d": (0, 1, 2, 3, 4),
+        "avg_pool3d": (1, 2, 4, 5),
+    },
+    "with ceil_mode, TensorRT cannot count the padding and not the overhang": {
+        "avg_pool1d": (2, 6),
+        "avg_pool2d": (5,),
+        "avg_pool3d": (6,),
+    },
+    "PyTorch cannot export a start that is held in a tensor": {"narrow": (1, 3, 5, 7, 9)},
+}
+
+
 def drawn():
     ops = [op for op in op_db if short_name(op) in MOVING + BLENDING]
     assert {short_name(op) for op in ops} == {*MOVING, *BLENDING}
@@ -54,7 +69,12 @@ def drawn():
         samples = enumerate(op.sample_inputs("cpu", torch.float32))
         samples = [(i, sample) for i, sample in samples if is_covered(op, sample)]
         for i, sample in random.Random(0).sample(samples, min(len(samples), SAMPLES_EACH)):
-            yield pytest.param(op, sample, id=f"{op.full_name}-{i}")
+            marks = [
+                pytest.mark.xfail(reason=reason)
+                for reason, numbers in EXPECTED_FAILURES.items()
+                if i in numbers.get(short_name(op), ())
+            ]
+            yield pytest.param(op, sample, id=f"{op.full_name}-{i}", marks=marks)
 
 
 @pytest.mark.parametrize(("op", "sample"), list(drawn()))

@@ -1,5 +1,6 @@
 """Antialiased interpolation: a filter that widens with the step, with weights that sum to one."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,15 +36,34 @@ def antialiased(
     factors: Sequence[float] | None,
 ) -> Tensor:
     """interpolate (linear, cubic) with antialias"""
-    radius = 2 if net.node.target is aten._upsample_bicubic2d_aa.vec else 1
+    sizes = output_sizes(net, x, output_size, factors)
+    return antialiased_to_size(net, x, sizes, align_corners, *(factors or ()))
+
+
+@converter(
+    aten._upsample_bilinear2d_aa.default, aten._upsample_bicubic2d_aa.default, when=_is_float
+)
+def antialiased_to_size(
+    net: Builder,
+    x: Tensor,
+    output_size: Sequence[Size],
+    align_corners: bool,
+    scales_h: float | None = None,
+    scales_w: float | None = None,
+) -> Tensor:
+    """interpolate (linear, cubic) with antialias"""
+    radius = 2 if "bicubic" in str(net.node.target) else 1
     wide = net.cast(x, torch.float32)
-    for axis, m in enumerate(output_sizes(net, x, output_size, factors), start=2):
+    sizes = output_sizes(net, x, output_size, None)
+    for axis, m, factor in zip((2, 3), sizes, (scales_h, scales_w), strict=True):
         n = x.shape[axis]
         ratio = ((n - 1) * less(1, m), maximum(m - 1, 1)) if align_corners else (n, m)
         step = net.scalar(Real(np.divide, ratio), torch.float32)
-        if factors and not align_corners:
-            step = net.where(net.scalar(equal(n, m), torch.bool), step, 1 / factors[axis - 2])
-        taps = minimum(2 * radius * maximum(ceil_divide(*ratio), 1) + 1, n)
+        widest = maximum(ceil_divide(*ratio), 1)
+        if factor and not align_corners:
+            step = net.where(net.scalar(equal(n, m), torch.bool), step, 1 / factor)
+            widest = math.ceil(1 / factor)
+        taps = minimum(2 * radius * widest + 1, n)
         wide = _filter(net, wide, axis, m, step, radius, taps)
     return net.cast(wide, x.dtype)
 
