@@ -14,7 +14,12 @@ STACK = ["torch==2.14.1", "torchvision==0.29.1", "torch-tensorrt-rtx==2.14.0"]
 RELEASES = {
     "2.15": ["torch==2.15.0", "torchvision==0.29.2", "tensorrt-rtx==1.7.1.116", "dllist", "psutil"],
     "2.14": STACK,
-    "2.11": ["torch==2.11.0", "torchvision==0.26.0", "torch-tensorrt-rtx==2.11.0"],
+    "2.11": [
+        "torch==2.11.0",
+        "torchvision==0.26.0",
+        "torch-tensorrt-rtx==2.11.0",
+        "tensorrt-rtx==1.4.0.76",
+    ],
 }
 
 

@@ -305,4 +305,9 @@ def convert_to_network(graph: GraphModule, inputs: Any, settings: Any) -> tuple[
     dtypes = infer_module_output_dtypes(graph, truncate_double=settings.truncate_double)
     interpreter = TRTInterpreter(graph, inputs, dtypes, compilation_settings=settings)
     interpreter._construct_trt_network_def()
-    return interpreter, interpreter._populate_trt_builder_config()
+    config = interpreter._populate_trt_builder_config()
+    names_gpus = getattr(settings, "target_compute_capabilities", None)
+    if IS_RTX and not (names_gpus or torch.cuda.is_available()):
+        # 2.15 builds for the current GPU. With none named, the plan suits every RTX GPU.
+        config.num_compute_capabilities = 0
+    return interpreter, config
