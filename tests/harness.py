@@ -15,6 +15,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from parameterized import parameterized
+from torch.fx.experimental.symbolic_shapes import DimConstraints
 
 import torchtrt_dyn
 from torchtrt_dyn import registry
@@ -61,6 +62,7 @@ class Case:
     tolerance: float = 0
     dynamic_only: bool = False  # With static shapes, PyTorch folds `uses` away.
     reference: Callable | None = None  # Where `fn` itself is under test.
+    needs_torch: str = "2.11"  # The first tested release that can trace it.
 
     def axes(self):
         """For each input, the (factor, letter) of each axis. A static axis has no letter."""
@@ -120,6 +122,8 @@ def _random(shape, dtype, generator):
     return torch.randint(limits.min, limits.max, shape, dtype=dtype, generator=generator)
 
 
+# PyTorch 2.11 can crash while it words advice that nobody asked for.
+@patch.object(DimConstraints, "prettify_results", lambda *_: "")
 def export(row, shapes="dynamic", device=DEVICE):
     dims = {
         k: torch.export.Dim(k, min=row.range(k)[0], max=row.range(k)[2])
@@ -236,6 +240,8 @@ def assert_same(actual, expected, tolerance=0, where=""):
 
 def assert_one_engine(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
     """One engine, nothing left to PyTorch, the pack's converter used, and eager's answers."""
+    if torch.__version__ < row.needs_torch:
+        pytest.skip(f"PyTorch cannot trace this before {row.needs_torch}")
     with compiled(row, entry, shapes, device, **settings) as model:
         assert [str(node.target) for node in model.result.left_to_pytorch] == []
         assert len(model.result.engines) == 1

@@ -2,7 +2,17 @@
 
 from functools import partial
 
-from . import _compat, bridge, converters, engine_cache, exporting, functional, support, switch  # noqa: F401
+from . import (
+    _compat,
+    backports,
+    bridge,
+    converters,
+    engine_cache,
+    exporting,
+    functional,
+    support,
+    switch,
+)
 from .builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
 from .checking import check
 from .dim import Dim, Size, always_equal, maximum, minimum
@@ -49,7 +59,8 @@ __all__ = [
     "minimum",
 ]
 
-switch.install(_compat.providing_current_node)
+for _hook in backports.hooks():
+    switch.install(_hook)
 switch.install(_compat.keeping_copies)
 switch.install(_compat.asserting_ratios)
 switch.install(bridge.returning_scalars)

@@ -4,7 +4,6 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 """
 
 import copy
-import dataclasses
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -116,22 +115,6 @@ IS_RTX: bool = torch_tensorrt.ENABLED_FEATURES.tensorrt_rtx
 MOVES_INT8_AND_FP8 = not IS_RTX or Version(trt.__version__) >= Version("1.5")
 
 UPDATES_CACHES_IN_PLACE = torch.ops.aten.slice_scatter.default in DYNAMO_ATEN_CONVERTERS
-
-
-@contextmanager
-def providing_current_node() -> Iterator[None]:
-    """Give converters `ctx.current_node`, which Torch-TensorRT 2.11 lacks."""
-    if any(field.name == "current_node" for field in dataclasses.fields(ConversionContext)):
-        yield
-        return
-    stock = TRTInterpreter.call_function
-
-    def call_function(self: Any, *args: Any) -> Any:
-        self.ctx.current_node = self._cur_node
-        return stock(self, *args)
-
-    with patch.object(TRTInterpreter, "call_function", call_function):
-        yield
 
 
 def keeping_copies() -> AbstractContextManager[object]:

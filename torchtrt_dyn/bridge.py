@@ -31,6 +31,7 @@ class Bridge:
         self._sizes = ShapeTensors(self._layers)
         self._net = Builder(self._layers, self._sizes)
         self._values: dict[Node, Any] = {}
+        self._output_names: set[str] = set()
 
     @classmethod
     def of(cls, ctx: ConversionContext) -> "Bridge":
@@ -53,18 +54,20 @@ class Bridge:
         return result
 
     def hand_over(self, node: Node) -> Any:
-        """A node's result as stock converters and the engine's outputs expect it.
-
-        Always a new ITensor: the interpreter renames its outputs, and drops one that repeats.
-        """
+        """A node's result as stock converters and the engine's outputs expect it."""
         is_output = any(user.op == "output" for user in node.users)
         return pytree.tree_map(lambda x: self._give(x, node, is_output), self._values[node])
 
     def as_output(self, source: object, value: Any) -> Any:
-        """Stock's `x.sum() + 1` has the shape [1], where eager's has none."""
-        is_scalar = getattr(traced(source), "ndim", None) == 0
-        if is_scalar and isinstance(value, trt.ITensor) and len(value.shape):
+        if not isinstance(value, trt.ITensor):
+            return value
+        # Stock's `x.sum() + 1` has the shape [1], where eager's has none.
+        if getattr(traced(source), "ndim", None) == 0 and len(value.shape):
             return self._layers.add("shuffle", value, reshape_dims=())
+        # The interpreter renames its outputs, and drops one that repeats.
+        if value.is_network_input or value.name in self._output_names:
+            value = self._layers.add("identity", value)
+        self._output_names.add(value.name)
         return value
 
     def _take(self, source: object, value: Any) -> Any:
@@ -139,7 +142,8 @@ class Bridge:
         # Only an engine's inputs and outputs may be uint8; see `support` for who reads the carrier.
         if value.dtype == torch.float8_e4m3fn or (value.dtype == torch.uint8 and is_output):
             return self._layers.cast(value.itensor, value.dtype)
-        return self._layers.add("identity", value.itensor)
+        # No identity layer here: one keeps TensorRT from fusing a reshape into a matrix product.
+        return value.itensor
 
 
 def returning_scalars() -> AbstractContextManager[object]:

@@ -28,7 +28,13 @@ ARITHMETIC = [
     sizes("maximum", lambda h, w: torch.sym_max(h - w, 0), torch.sym_max),
     sizes("sum", lambda h, w: torch.sym_sum([h, w, 3]), torch.sym_sum),
     case("numel", lambda x: x.reshape(x.numel()).repeat(2), "h,w", uses=aten.repeat.default),
-    case("size_of_one", lambda x: x * torch.sym_max(3 - x.shape[0], 1), "b,3", uses=torch.sym_max),
+    case(
+        "size_of_one",
+        lambda x: x * torch.sym_max(3 - x.shape[0], 1),
+        "b,3",
+        uses=torch.sym_max,
+        needs_torch="2.14",
+    ),
 ]
 
 

@@ -71,13 +71,13 @@ def test_no_index_tensor(row):
     assert not kinds & {"SCATTER", "GATHER", "FILL"}
 
 
-@pytest.mark.skipif(not UPDATES_CACHES_IN_PLACE, reason="2.11 has no such path")
 @each(
     [
         case("slice", lambda x, y: x.slice_scatter(y, 2, 3, 5), "1,2,8,4", "1,2,2,4"),
         case("select", lambda x, y: x.select_scatter(y, 2, -1), "1,2,8,4", "1,2,4"),
     ]
 )
+@pytest.mark.skipif(not UPDATES_CACHES_IN_PLACE, reason="2.11 has no such path")
 def test_static_cache_is_still_updated_in_place(row):
     layers = assert_one_engine(row, shapes="static", device=CPU).layers
     assert "KV_CACHE_UPDATE" in {layer.type_name for layer in layers}

@@ -52,6 +52,7 @@ INTERLEAVE = using(
         "interleave_output_size",
         lambda x: x.repeat_interleave(2, 0, output_size=2 * x.shape[0]),
         "c,3",
+        needs_torch="2.14",
     ),
     case("interleave_rank_8", lambda x: x.repeat_interleave(2, dim=4), "n,2,1,2,m,2,1,c"),
 )

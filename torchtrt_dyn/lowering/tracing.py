@@ -22,10 +22,12 @@ def tracing_like_export() -> Iterator[None]:
     """
     stock = backends.aot_export_joint_simple
 
-    def trace(graph: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    def trace(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        # From 2.15 on, stock passes the interpreter itself.
+        run = Interpreter(graph).run if isinstance(graph, GraphModule) else graph
         operators = [entry.target for entry in CONVERTERS if isinstance(entry.target, OpOverload)]
         with preserving_composites(operators), preserve_node_meta():
-            result = stock(lambda *inputs: Interpreter(graph).run(*inputs), *args, **kwargs)
+            result = stock(run, *args, **kwargs)
         bound_open_sizes(result)
         return result
 
