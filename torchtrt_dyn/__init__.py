@@ -6,7 +6,7 @@ from . import (
     _compat,
     backports,
     bridge,
-    converters,
+    converters,  # noqa: F401
     engine_cache,
     exporting,
     functional,
