@@ -57,7 +57,7 @@ def chains(session: nox.Session) -> None:
 
 @nox.session
 def thorough(session: nox.Session) -> None:
-    """Run the tests with every row through torch.compile, and with more of PyTorch's samples."""
+    """Run the tests with every row in every mode, and with more of PyTorch's samples."""
     python = project(session, "test")
     session.run(python, "-m", "pytest", "-n", "auto", *session.posargs, env={"THOROUGH": "1"})
 

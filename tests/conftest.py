@@ -1,7 +1,10 @@
+import functools
 import gc
+import typing
 
 import torch
 from hypothesis import settings
+from torch._export import utils as export_utils
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -11,6 +14,11 @@ torch.backends.cudnn.allow_tf32 = False
 
 # Each core has a worker already.
 torch.set_num_threads(1)
+
+# Each export looks up every C++ operator again, once per namespace. No test adds one.
+export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
+# It also evaluates thousands of `Callable[...]` annotations, which only `typing` caches.
+torch._ops.Callable = typing.Callable
 
 
 def pytest_collection_finish():

@@ -256,26 +256,32 @@ def assert_one_engine(row, entry="export", shapes="dynamic", device=DEVICE, **se
     return model
 
 
+def is_sampled(number):
+    """Whether a table's row also runs in the slow modes. With `./dev thorough` every row does."""
+    return IS_THOROUGH or number % 5 == 0
+
+
 def each(rows, *more):
     """Expand a test over rows, and over each further list of strings."""
-    combinations = [(row,) for row in rows]
-    for values in more:
-        combinations = [(*head, value) for head in combinations for value in values]
-    return _expand(combinations)
+    return _expand(
+        (row, *values)
+        for number, row in enumerate(rows)
+        for values in itertools.product(*more)
+        if is_sampled(number) or "compile" not in values
+    )
 
 
-def in_every_mode(rows):
-    """Expand a test over rows: static, dynamic batch and all dynamic, and through torch.compile.
-
-    That last is the slowest, so only `./dev thorough` takes every row through it.
-    """
+def in_every_mode(rows, is_slow=False):
+    """Expand a test over rows: static, dynamic batch and all dynamic, and through torch.compile."""
     combinations = []
     for number, row in enumerate(rows):
         # The modes that differ for this row, each under its last name.
         modes = {tuple(row.letters(shapes)): shapes for shapes in ("batch", "static", "dynamic")}
-        shapes = ["dynamic"] if row.dynamic_only else modes.values()
+        shapes = ["dynamic"] if row.dynamic_only else list(modes.values())
+        if is_slow and not is_sampled(number):
+            shapes = [mode for mode in shapes if mode == "dynamic"]
         combinations += [(row, "export", mode) for mode in shapes]
-        if IS_THOROUGH or number % 5 == 0:
+        if is_sampled(number):
             combinations.append((row, "compile", "dynamic"))
     return _expand(combinations)
 
@@ -285,7 +291,7 @@ def _expand(combinations):
         row, *rest = params.args
         return "_".join([function.__name__, parameterized.to_safe_name(row.name), *rest])
 
-    return parameterized.expand(combinations, name_func=name)
+    return parameterized.expand(list(combinations), name_func=name)
 
 
 gpu_only = pytest.mark.skipif(DEVICE == CPU, reason="needs a GPU")

@@ -10,7 +10,7 @@ LONG_RUN = int(os.environ.get("CHAINS", 0))
 
 
 @settings(
-    max_examples=LONG_RUN or 20,
+    max_examples=LONG_RUN or 10,
     derandomize=not LONG_RUN,
     deadline=None,
     database=None,

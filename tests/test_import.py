@@ -85,4 +85,4 @@ import torchtrt_dyn
 """)
     last = done.stderr.splitlines()[-1]
     assert last.startswith("ImportError: Torch-TensorRT 9.1.0")
-    assert moved.rpartition(".")[2] in last and "2.11 to 2.15" in last
+    assert moved.rpartition(".")[2] in last and "2.11, 2.14 and 2.15" in last

@@ -13,7 +13,7 @@ from torchtrt_dyn.engines import compiling
 
 from .harness import DEVICE, IS_THOROUGH, SETTINGS, Function, answer_or_error, assert_same, ranged
 
-SAMPLES_EACH = 25 if IS_THOROUGH else 2
+SAMPLES_EACH = 25 if IS_THOROUGH else 1
 
 MOVING = """
     tile repeat repeat_interleave expand broadcast_to pixel_shuffle pixel_unshuffle channel_shuffle

@@ -14,7 +14,7 @@ if importlib.util.find_spec("torch_tensorrt") is None:
 
 import torch
 
-OLDEST, NEWEST = "2.11", "2.15"
+TESTED = "2.11, 2.14 and 2.15"
 
 
 def answering_device_queries() -> AbstractContextManager[object]:
@@ -43,5 +43,5 @@ def explaining_moved_names() -> Iterator[None]:
         raise ImportError(
             f"Torch-TensorRT {torch_tensorrt.__version__}, on PyTorch {torch.__version__}, has "
             f"moved a private name that torchtrt_dyn needs: {error}. The pack was tested with "
-            f"Torch-TensorRT {OLDEST} to {NEWEST}. Install one of those, or a newer torchtrt-dyn."
+            f"Torch-TensorRT {TESTED}. Install one of those, or a newer torchtrt-dyn."
         ) from error

@@ -52,7 +52,7 @@ FRACTIONAL = [
 ]
 
 
-@in_every_mode(ONE_LAYER + FRACTIONAL)
+@in_every_mode(ONE_LAYER + FRACTIONAL, is_slow=True)
 def test_interpolate(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 
@@ -104,7 +104,7 @@ POOLING += using(
 )
 
 
-@in_every_mode(POOLING)
+@in_every_mode(POOLING, is_slow=True)
 def test_adaptive_pooling(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 

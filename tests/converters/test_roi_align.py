@@ -57,7 +57,7 @@ ROWS = using(
 )
 
 
-@in_every_mode(ROWS)
+@in_every_mode(ROWS, is_slow=True)
 def test_roi_align(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 

@@ -63,7 +63,7 @@ REORDER = [
 ]
 
 
-@in_every_mode(SLICE + SELECT + SPLIT + REORDER)
+@in_every_mode(SLICE + SELECT + SPLIT + REORDER, is_slow=True)
 def test_slicing(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 

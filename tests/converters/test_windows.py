@@ -43,7 +43,7 @@ ROWS = [
 ]
 
 
-@in_every_mode(ROWS)
+@in_every_mode(ROWS, is_slow=True)
 def test_windows(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 
