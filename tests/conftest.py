@@ -24,3 +24,4 @@ torch._ops.Callable = typing.Callable
 def pytest_collection_finish():
     # Torch-TensorRT collects garbage as it compiles, and would walk all of PyTorch each time.
     gc.freeze()
+    gc.set_threshold(100_000)

@@ -261,6 +261,10 @@ def is_sampled(number):
     return IS_THOROUGH or number % 5 == 0
 
 
+def sampled(rows):
+    return [row for number, row in enumerate(rows) if is_sampled(number)]
+
+
 def each(rows, *more):
     """Expand a test over rows, and over each further list of strings."""
     return _expand(

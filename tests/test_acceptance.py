@@ -2,7 +2,7 @@ import pytest
 
 from .acceptance import ACCEPTANCE
 from .cost import measuring
-from .harness import ENTRY_POINTS, assert_one_engine, compiled, each, is_sampled
+from .harness import ENTRY_POINTS, assert_one_engine, compiled, each, sampled
 
 # Dynamo fixes the index of `x[:, n // 2]` before any backend sees it, and compiles for each size.
 FIXED_BY_DYNAMO = pytest.mark.xfail(reason="torch.compile specializes on the index")
@@ -17,9 +17,8 @@ FIXED_BY_DYNAMO = pytest.mark.xfail(reason="torch.compile specializes on the ind
             id=f"{row.name}-{entry}",
             marks=[FIXED_BY_DYNAMO] * ((row.name, entry) == ("slice/select_symbolic", "compile")),
         )
-        for number, row in enumerate(ACCEPTANCE)
+        for row in sampled(ACCEPTANCE)  # The converters' own tables have rows like the rest.
         for entry in ENTRY_POINTS
-        if entry == "export" or is_sampled(number)
     ],
 )
 def test_one_engine(row, entry):

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from ..cost import measuring
 from ..foldable import FOLDABLE, same
-from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, in_every_mode
+from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, in_every_mode, sampled
 
 aten = torch.ops.aten
 KERNEL = torch.linspace(-1, 1, 144).reshape(4, 4, 3, 3)
@@ -34,7 +34,7 @@ def test_a_foldable_pad_costs_nothing(fold, entry):
             assert cost.kernels == bare.kernels
 
 
-@each([fold.padded for fold in FOLDABLE])
+@each(sampled(fold.padded for fold in FOLDABLE))
 def test_folded_with_static_shapes(row):
     assert "SLICE" not in kinds(assert_one_engine(row, "export", "static"))
 
