@@ -94,7 +94,10 @@ def padded(x, pad, mode):
         for n, a, b in zip(reversed(x.shape), pad[::2], pad[1::2], strict=False):
             if n + min(a, b, 0) < max(a, b) <= n:
                 raise UndefinedError("wrapping more than a crop has left reads fresh memory")
-    return F.pad(x, pad, mode)
+    result = F.pad(x, pad, mode)
+    if type(x) is torch.Tensor and mode != "circular" and 0 in result.shape[-len(pad) // 2 :]:
+        raise UndefinedError("the CPU kernel empties one padded axis, and tracing refuses to")
+    return result
 
 
 @dataclass

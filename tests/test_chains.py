@@ -55,6 +55,23 @@ FINDS = [
         "F.pad(x, (1, 3, 0, -x.shape[4]))",
         "x.split([1, x.shape[-1] - 1], -1)[1].flip(0)",
     ),
+    found("as many rows as the example", [(1, 3, 7), N], "x.reshape(3, -1)", "x.tile(x.shape[1])"),
+    found("rows that divide the example", [N, N], "x.reshape(2, -1)", "x.roll(x.shape[1] // 2, 1)"),
+    found("no rows at one end", [(1, 3, 5), (4, 4, 4)], "x.reshape(s[0] - 2, -1)", "x[:, :-5]"),
+    found("one bin or none", [N, (2, 2, 3), N], "F.adaptive_avg_pool2d(x, (s[1] - 2, 1))"),
+    found(
+        "an axis that shrinks as another grows",
+        [(1, 4, 6), (2, 3, 7)],
+        "padded(x, (-4, s[0] - 2), 'reflect')",
+        "x.unsqueeze(0)",
+        "x[:, :torch.sym_min(s[1], 3)]",
+        "assigned(x, (..., slice(-torch.sym_min(x.shape[1], 3), -x.shape[2], 2)), 1)",
+    ),
+    found(
+        "a mirror that is negative at a batch of 1",
+        [(1, 3, 4), (4, 5, 6)],
+        "torchtrt_dyn.functional.mirror_pad(x, (3, s[0] - 2), 'symmetric')",
+    ),
 ]
 
 

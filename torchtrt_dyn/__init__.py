@@ -30,6 +30,7 @@ from .lowering import (
     same_sizes,
     scalars,
     tracing,
+    views,
 )
 from .registry import converter
 from .switch import disabled
@@ -70,6 +71,7 @@ switch.install(circular.inferring_circular_pad_without_guards)
 switch.install(pool_1d.inferring_max_pool_for_any_length)
 switch.install(same_sizes.inferring_pads_without_idle_clamps)
 switch.install(open_slices.inferring_slices_over_the_whole_range)
+switch.install(views.inferring_views_as_asked)
 switch.install(profiles.covering_derived_sizes)
 switch.install(pad_fusion.fusing_only_static_pads)
 switch.install(passes.editing_the_pass_list)

@@ -36,7 +36,15 @@ with releases.importing(), releases.explaining_moved_names():
         canonicalize_bool_expr,
     )
     from torch.utils import _pytree as pytree
-    from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv, Max, Min, PythonMod
+    from torch.utils._sympy.functions import (
+        CeilToInt,
+        FloorDiv,
+        IntTrueDiv,
+        Max,
+        Min,
+        Mod,
+        PythonMod,
+    )
     from torch.utils._sympy.interp import sympy_interp
     from torch.utils._sympy.numbers import int_oo
     from torch.utils._sympy.printers import PythonPrinter
@@ -84,6 +92,7 @@ __all__ = [
     "IntTrueDiv",
     "Max",
     "Min",
+    "Mod",
     "OpOverload",
     "OpOverloadPacket",
     "PythonMod",

@@ -136,8 +136,8 @@ class InputSizes:
         return {symbol: getattr(span, end) for symbol, span in self.spans.items()}
 
     def ends(self, axis: Axis) -> tuple[int, int]:
-        low, high = (int(axis.expr.xreplace(self.point(end))) for end in ("min", "max"))
-        return low, high
+        low, high = sorted(int(axis.expr.xreplace(self.point(end))) for end in ("min", "max"))
+        return max(low, 0), high  # Export may tie an axis to `7 - width`.
 
     def spell(self, expr: sympy.Basic) -> str:
         """Such as `(x.shape[3] % 2) == 0`."""

@@ -142,3 +142,24 @@ def antialiased(name, mode, *inputs, size=None, **options):
 )
 def test_antialias(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
+
+
+def batch_padded(**options):
+    def fn(x):
+        return F.interpolate(F.pad(x, (0,) * 7 + (-x.shape[0] % 4,)), **options)
+
+    return case(" ".join(map(str, options.values())), fn, "b,2,h,w", tolerance=1e-4)
+
+
+@each(
+    [
+        batch_padded(size=(7, 20)),
+        batch_padded(scale_factor=2, mode="nearest-exact"),
+        batch_padded(size=(7, 20), mode="bilinear"),
+        batch_padded(size=(1, 20), mode="bilinear", align_corners=True),
+        batch_padded(size=(7, 20), mode="bicubic"),
+        batch_padded(scale_factor=1.5, mode="bicubic", align_corners=True),
+    ]
+)
+def test_resize_of_a_batch_that_was_padded_to_a_multiple(row):
+    assert_one_engine(row)

@@ -54,9 +54,9 @@ def _pool(net: Builder, x: Tensor, sizes: Sequence[Size], op: trt.ReduceOperatio
             continue
         if always_equal(bins, 0):
             x = net.along(x, axis, 0, 0)
-        elif always_equal(n % maximum(bins, 1), 0):
-            even = net.reshape(x, with_axis(x.shape, axis, bins, n // maximum(bins, 1)))
-            x = net.reduce(op, even, axis + 1)
+        elif always_equal(n % (groups := maximum(bins, 1)), 0):
+            even = net.reshape(x, with_axis(x.shape, axis, groups, n // groups))
+            x = net.along(net.reduce(op, even, axis + 1), axis, 0, bins)
         else:
             x = _pool_unevenly(net, x, axis, bins, op)
     return x

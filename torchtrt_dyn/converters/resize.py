@@ -6,10 +6,12 @@ from fractions import Fraction
 import numpy as np
 import torch
 
-from .._compat import trt
+from .._compat import Mod, PythonMod, trt
 from ..builder import Builder
 from ..calculator import Unary
 from ..dim import Size, equal, less, maximum
+from ..input_sizes import expression_of
+from ..nodes import tensors_of
 from ..real import FLOOR, Real
 from ..registry import converter
 from ..sweep import always_holds
@@ -73,7 +75,7 @@ def _resize(
     scaled = list(zip(x.shape[2:], factors, strict=True)) if factors else []
     # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
     steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)
-    if steps_agree:
+    if steps_agree and not _keeps_a_remainder(net):
         rounding = "HALF_UP" if grid == Grid.HALF_PIXEL else "FLOOR"
         return net.resize(
             x,
@@ -84,9 +86,15 @@ def _resize(
             cubic_coeff=_CUBIC_COEFFICIENT,
         )
     x = x if mode == Mode.NEAREST else net.cast(x, torch.float32)
-    for axis, (size, (_, factor)) in enumerate(zip(sizes, scaled, strict=True), start=2):
-        x = _resample(net, x, axis, size, factor, mode, grid)
+    for axis, size in enumerate(sizes, start=2):
+        x = _resample(net, x, axis, size, factors[axis - 2] if factors else None, mode, grid)
     return net.cast(x, dtype)
+
+
+def _keeps_a_remainder(net: Builder) -> bool:
+    """TensorRT cannot build a resize whose batch or channel count was computed with `%`."""
+    (example,) = tensors_of(net.node)
+    return any(expression_of(n).has(Mod, PythonMod) for n in example.shape[:2])
 
 
 def output_sizes(
@@ -110,20 +118,24 @@ def _resample(
     x: Tensor,
     axis: int,
     size: Size,
-    factor: float,
+    factor: float | None,
     mode: trt.InterpolationMode,
     grid: trt.ResizeCoordinateTransformation,
 ) -> Tensor:
     """One axis, by gathering each output's neighbours."""
     n, centre = x.shape[axis], 0.5 if grid == Grid.HALF_PIXEL else 0.0
-    at = (net.arange(size, torch.float32) + centre) * _step(net, n, size, factor, mode)
+    if grid == Grid.ALIGN_CORNERS:
+        step: Tensor | float = _ratio(net, n - 1, maximum(size - 1, 1))
+    else:
+        step = _ratio(net, n, size) if factor is None else _step(net, n, size, factor, mode)
+    at = (net.arange(size, torch.float32) + centre) * step
 
     def read(positions: Tensor) -> Tensor:
         return net.gather(x, axis, net.clamp(net.cast(positions, torch.int32), 0, n - 1))
 
     if mode == Mode.NEAREST:
         return read(at)
-    at = net.combine(Op.MAX, at - 0.5, 0) if mode == Mode.LINEAR else at - 0.5
+    at = net.combine(Op.MAX, at - centre, 0) if mode == Mode.LINEAR else at - centre
     below = net.unary(Unary.FLOOR, at)
     t = net.reshape(at - below, (size, *[1] * (x.rank - axis - 1)))
     weights = {0: 1 - t, 1: t} if mode == Mode.LINEAR else _cubic_weights(t)
@@ -140,8 +152,11 @@ def _step(
         ignores = equal(size, n) + equal(size, 2 * n)
     if always_holds(1 - ignores):
         return 1 / factor
-    ratio = net.scalar(Real(np.divide, (n, size)), torch.float32)
-    return net.where(net.scalar(ignores, torch.bool), ratio, 1 / factor)
+    return net.where(net.scalar(ignores, torch.bool), _ratio(net, n, size), 1 / factor)
+
+
+def _ratio(net: Builder, a: Size, b: Size) -> Tensor:
+    return net.scalar(Real(np.divide, (a, b)), torch.float32)
 
 
 def _cubic_weights(t: Tensor) -> dict[int, Tensor]:

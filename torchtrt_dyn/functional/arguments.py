@@ -6,7 +6,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from ..guards.record import note_box_count
+from ..guards.record import note_box_count, note_precondition
 
 
 def choice(name: str, value: str, *options: str) -> str:
@@ -54,3 +54,4 @@ def require(condition: bool, message: Callable[[], str]) -> None:
         torch._check(condition)
     else:
         torch._check_value(condition, message)
+        note_precondition(condition)

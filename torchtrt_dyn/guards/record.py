@@ -129,6 +129,13 @@ def note_box_count(count: int | torch.SymInt) -> None:
         Record.of(count.node.shape_env).box_counts.update(count.node.expr.free_symbols)
 
 
+def note_precondition(condition: bool | torch.SymBool) -> None:
+    """PyTorch records none that holds from 2 up, though an engine may be given a size of 1."""
+    if isinstance(condition, torch.SymBool) and torch.compiler.is_exporting():
+        node = condition.node
+        Record.of(node.shape_env).add(_from_stack(node.expr, frames.current()))
+
+
 def _asserted(node: Node) -> Iterator[Guard]:
     if isinstance(holds := traced(node.args[0]), torch.SymBool):
         if str(node.args[1]).startswith(PREFIX):

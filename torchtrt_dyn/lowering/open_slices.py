@@ -60,10 +60,13 @@ def _changes_form(*sizes: Any) -> bool:
     if int_oo in (declared.upper, -declared.lower):
         return False
     exprs = [size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes]
-    low, high = (
-        _branches(*(int(sympy.sympify(expr).subs(symbol, end)) for expr in exprs))
-        for end in (declared.lower, declared.upper)
-    )
+    try:
+        low, high = (
+            _branches(*(int(sympy.sympify(expr).subs(symbol, end)) for expr in exprs))
+            for end in (declared.lower, declared.upper)
+        )
+    except ZeroDivisionError:  # Eager raises at that end, so it says nothing about the rest.
+        return True
     return low != high
 
 

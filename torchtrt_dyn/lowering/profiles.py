@@ -82,12 +82,15 @@ def building_profiles_for(sizes: InputSizes) -> Iterator[None]:
 def _as_asked(
     asked: InputSizes, shape: Sequence[int | torch.SymInt], key: str, stock: Sequence[int]
 ) -> tuple[int, ...]:
-    point = asked.point(key.removesuffix("_shape"))
-    inputs = {axis.expr for axis in asked.axes}
+    opt = asked.point("opt")
+    inputs = {axis.expr: axis for axis in asked.axes}
 
     def length(expr: Any, default: int) -> int:
+        if not expr.free_symbols <= opt.keys():
+            return default
+        if key == "opt_shape":
+            return int(expr.xreplace(opt))
         # Other sizes need not be least where the inputs are: `-w % 4`.
-        is_known = expr.free_symbols <= point.keys() and (expr in inputs or key == "opt_shape")
-        return int(expr.xreplace(point)) if is_known else default
+        return asked.ends(inputs[expr])[key == "max_shape"] if expr in inputs else default
 
     return tuple(map(length, map(expression_of, shape), stock))
