@@ -72,6 +72,21 @@ FINDS = [
         [(1, 3, 4), (4, 5, 6)],
         "torchtrt_dyn.functional.mirror_pad(x, (3, s[0] - 2), 'symmetric')",
     ),
+    found(
+        "cropping one padded axis away", [(2, 2, 2), N, N], "padded(x, (1, -3, 1, 2), 'replicate')"
+    ),
+    found(
+        "resizing channels that were cropped away",
+        [N, (1, 5, 6), N],
+        "F.pad(x, (0, 0, -3, 0))",
+        "F.interpolate(x, size=3)",
+    ),
+    found(
+        "a length that is always 1 hides no guard",
+        [(2, 2, 2), (3, 6, 8), (4, 6, 8)],
+        "assigned(x, (..., slice(-5, -3, 2)), 1)",
+        "assigned(x, (..., slice(-((x.shape[2] + 2) // 3), s[1] // 2)), 1)",
+    ),
 ]
 
 

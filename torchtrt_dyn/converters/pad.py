@@ -66,6 +66,7 @@ def _lengths_and_amounts(x: Tensor, pad: Sequence[Size]) -> list[tuple[Size, Siz
 
 def _not_empty(net: Builder, x: Tensor, pad: Sequence[Size]) -> Tensor:
     lengths = x.shape[-len(pad) // 2 :]
-    net.require(less(0, sum(lengths)), "the padded axes must not be empty, before or after")
+    for n in lengths:
+        net.require(less(0, n), "the padded axes must not be empty, before or after")
     net.require(less(0, x.shape[-len(lengths) - 1]), "there must be a channel")
     return x

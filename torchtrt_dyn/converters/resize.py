@@ -9,7 +9,7 @@ import torch
 from .._compat import Mod, PythonMod, trt
 from ..builder import Builder
 from ..calculator import Unary
-from ..dim import Size, equal, less, maximum
+from ..dim import Size, at_most, equal, less, maximum
 from ..input_sizes import expression_of
 from ..nodes import tensors_of
 from ..real import FLOOR, Real
@@ -75,7 +75,7 @@ def _resize(
     scaled = list(zip(x.shape[2:], factors, strict=True)) if factors else []
     # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
     steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)
-    if steps_agree and not _keeps_a_remainder(net):
+    if steps_agree and _builder_can_resize(net, x):
         rounding = "HALF_UP" if grid == Grid.HALF_PIXEL else "FLOOR"
         return net.resize(
             x,
@@ -91,10 +91,11 @@ def _resize(
     return net.cast(x, dtype)
 
 
-def _keeps_a_remainder(net: Builder) -> bool:
-    """TensorRT cannot build a resize whose batch or channel count was computed with `%`."""
+def _builder_can_resize(net: Builder, x: Tensor) -> bool:
+    """Not if the batch or the channel count may be negative. It takes any made with `%` to be."""
     (example,) = tensors_of(net.node)
-    return any(expression_of(n).has(Mod, PythonMod) for n in example.shape[:2])
+    has_modulo = any(expression_of(n).has(Mod, PythonMod) for n in example.shape[:2])
+    return not has_modulo and all(always_holds(at_most(0, n)) for n in x.shape[:2])
 
 
 def output_sizes(

@@ -58,6 +58,8 @@ class Violation:
 
 def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
     lengths = {expression_of(n) for node in graph.nodes for x in tensors_of(node) for n in x.shape}
+    # Tracing assumed nothing of a length that was 1 in the example.
+    lengths = {n for n in lengths if n.xreplace(sizes.env.backed_var_to_val) != 1}
     found: list[Violation] = []
     guards = filter(_may_matter, Record.of(sizes.env).guards.values())
     for guard in sorted(guards, key=lambda guard: guard.origin is not Origin.PRECONDITION):
