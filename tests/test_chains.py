@@ -87,6 +87,13 @@ FINDS = [
         "assigned(x, (..., slice(-5, -3, 2)), 1)",
         "assigned(x, (..., slice(-((x.shape[2] + 2) // 3), s[1] // 2)), 1)",
     ),
+    found(
+        "a slice that is clamped only where a length is 1",
+        [(1, 4, 7), (4, 6, 9)],
+        "torch.cat([x, x[(s[1] + 2) // 3 :]])",
+        "x[:, : -x.shape[0] % 3]",
+    ),
+    found("resizing the last chunk", [N, N, N], "x.chunk(2)[-1]", "F.interpolate(x, size=2)"),
 ]
 
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
+import sympy
 import torch
 
-from .._compat import Mod, PythonMod, trt
+from .._compat import FloorDiv, Mod, PythonMod, trt
 from ..builder import Builder
 from ..calculator import Unary
 from ..dim import Size, at_most, equal, less, maximum
@@ -92,10 +93,16 @@ def _resize(
 
 
 def _builder_can_resize(net: Builder, x: Tensor) -> bool:
-    """Not if the batch or the channel count may be negative. It takes any made with `%` to be."""
+    """Not if the batch or the channel count may be negative, or looks so to the builder."""
     (example,) = tensors_of(net.node)
-    has_modulo = any(expression_of(n).has(Mod, PythonMod) for n in example.shape[:2])
-    return not has_modulo and all(always_holds(at_most(0, n)) for n in x.shape[:2])
+    looks_negative = any(map(_subtracts_a_quotient, example.shape[:2]))
+    return not looks_negative and all(always_holds(at_most(0, n)) for n in x.shape[:2])
+
+
+def _subtracts_a_quotient(size: int | torch.SymInt) -> bool:
+    expr = expression_of(size)
+    subtracted = (term for term in expr.atoms(sympy.Mul) if term.could_extract_minus_sign())
+    return expr.has(Mod, PythonMod) or any(term.has(FloorDiv) for term in subtracted)
 
 
 def output_sizes(

@@ -30,6 +30,7 @@ PREFIX = "the model was traced for "
 class Origin(Enum):
     BRANCH = auto()  # The model's own `if`, `assert` or `int(...)`.
     OPERATOR = auto()  # PyTorch's shape inference, or a decomposition.
+    CLAMP = auto()  # Whether a slice's bound lies inside its axis. Later sizes depend on it.
     LAYOUT = auto()  # A question about strides, which an engine does not have.
     SQUEEZE = auto()  # PyTorch records nothing, though an axis of length 1 would vanish.
     PRECONDITION = auto()  # Eager raises, but the operators that it is made of would not.
@@ -162,6 +163,7 @@ def _narrowed(node: Node) -> Iterator[Guard]:
         yield Guard(condition, Origin.PRECONDITION, model_frame(node), "narrow")
 
 
+_CLAMPING = ("slice_forward", "_compute_slice_index")
 _ABOUT_LAYOUT = ("stride", "contiguous", "overlapping", "channels_last", "layout", "view_helper")
 
 
@@ -179,6 +181,8 @@ def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
     ours = [caller.name for caller in inner if frames.is_functional(caller.filename)]
     if ours[:1] == ["require"]:
         return Guard(condition, Origin.PRECONDITION, frame, ours[-1])
+    if callers[0].name in _CLAMPING and not isinstance(condition, sympy.Ne):
+        return Guard(condition, Origin.CLAMP, frame)
     is_layout = any(word in caller.name for caller in inner for word in _ABOUT_LAYOUT)
     # Wrapping a tensor compares its strides.
     is_layout |= callers[0].name == "__new__" and "functional_tensor" in callers[0].filename

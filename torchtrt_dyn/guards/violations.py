@@ -75,7 +75,8 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
         if not fails.any():
             continue
         beyond_one = fails
-        for length in () if guard.required_by else _within(lengths, grid):
+        matters_at_one = guard.required_by or guard.origin is Origin.CLAMP
+        for length in () if matters_at_one else _within(lengths, grid):
             beyond_one = beyond_one & (evaluate_expression(length, grid) != 1)
         if beyond_one.any():
             found.append(_violation(guard, sizes, grid, beyond_one, is_enforced=True))
