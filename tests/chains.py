@@ -61,7 +61,7 @@ STEPS = [
     "F.interpolate(x, size={n})",
     "F.interpolate(x, scale_factor={k} * 0.75)",
     "F.interpolate(x, ({n}, {n}), mode='bilinear')",
-    "F.interpolate(x, ({n}, {n}), mode='bilinear', antialias=True)",
+    "antialiased(x, ({n}, {n}), 'bilinear')",
     "F.adaptive_max_pool2d(x, ({k}, {k}))",
     "F.adaptive_avg_pool2d(x, ({n}, {k}))",
     "F.max_pool1d(F.pad(x, ({n}, {n}), value=-torch.inf), 3, {k})",
@@ -87,6 +87,12 @@ def unshuffled(x, factor):
     if type(x) is torch.Tensor and not x.numel():
         raise UndefinedError("the CPU kernel returns an empty tensor with its shape unchanged")
     return F.pixel_unshuffle(x, factor)
+
+
+def antialiased(x, size, mode):
+    if type(x) is torch.Tensor and size[1] == 1:
+        raise UndefinedError("at a width of 1, the CPU kernel repeats the first row")
+    return F.interpolate(x, size, mode=mode, antialias=True)
 
 
 def padded(x, pad, mode):
