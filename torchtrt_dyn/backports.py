@@ -1,9 +1,11 @@
-"""What release 2.11 lacks or gets wrong, and 2.14 has put right."""
+"""Hooks for the releases before and after 2.14."""
 
 import itertools
 import operator
 import sys
 from contextlib import AbstractContextManager
+from functools import partial
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -11,13 +13,29 @@ from packaging.version import Version
 from torch.fx import GraphModule
 
 from ._compat import TRTInterpreter, backends, torch_tensorrt
+from .registry import is_claimed
 from .switch import Hook
+
+_REFUSING_UINT8 = (
+    "conversion._TRTInterpreter",
+    "partitioning._adjacency_partitioner",
+    "partitioning._global_partitioner",
+    "partitioning._hierarchical_partitioner",
+)
 
 
 def hooks() -> list[Hook]:
-    if Version(torch_tensorrt.__version__).release >= (2, 14):
-        return []
-    return [_providing_current_node, _keeping_inputs_first, _pooling_without_guards]
+    release = Version(torch_tensorrt.__version__).release
+    if release < (2, 14):
+        return [_providing_current_node, _keeping_inputs_first, _pooling_without_guards]
+    return [partial(_moving_uint8, module) for module in _REFUSING_UINT8 if release >= (2, 15)]
+
+
+def _moving_uint8(module: str) -> AbstractContextManager[object]:
+    """Stock leaves most uint8 results to PyTorch. The pack's converters carry theirs as floats."""
+    owner = import_module(f"torch_tensorrt.dynamo.{module}")
+    stock = owner.makes_uint8_tensor
+    return patch.object(owner, "makes_uint8_tensor", lambda n: stock(n) and not is_claimed(n))
 
 
 def _providing_current_node() -> AbstractContextManager[object]:
