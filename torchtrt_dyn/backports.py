@@ -28,7 +28,15 @@ def hooks() -> list[Hook]:
     release = Version(torch_tensorrt.__version__).release
     if release < (2, 14):
         return [_providing_current_node, _keeping_inputs_first, _pooling_without_guards]
-    return [partial(_moving_uint8, module) for module in _REFUSING_UINT8 if release >= (2, 15)]
+    if release < (2, 15):
+        return []
+    return [_keeping_negative_bounds, *(partial(_moving_uint8, name) for name in _REFUSING_UINT8)]
+
+
+def _keeping_negative_bounds() -> AbstractContextManager[object]:
+    """The pass that turns `x[:-0]` into all of `x` is part of another one here."""
+    owner = import_module("torch_tensorrt.dynamo.lowering.passes.batch_cheap_fx_cleanups")
+    return patch.object(owner, "apply_normalize_negative_slice_stop", lambda module: False)
 
 
 def _moving_uint8(module: str) -> AbstractContextManager[object]:
