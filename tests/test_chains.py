@@ -100,3 +100,20 @@ FINDS = [
 @pytest.mark.parametrize("chain", FINDS)
 def test_what_the_long_run_found(chain):
     assert_promise(chain)
+
+
+@pytest.mark.xfail(reason="tracing takes every dynamic size to be at least 2")
+@pytest.mark.parametrize(
+    "chain",
+    [
+        found("a size read from two of a batch", [(1, 3, 4), N], "x[:2]", "x.tile(x.shape[0])"),
+        found(
+            "an assignment to no row",
+            [(2, 5, 7), (1, 2, 2)],
+            "x.diagonal(1, 1, 0).unsqueeze(0)",
+            "assigned(x, slice(0, s[1] // 2), x.flip(0)[: s[1] // 2])",
+        ),
+    ],
+)
+def test_what_the_long_run_found_at_a_size_of_one(chain):
+    assert_promise(chain)
