@@ -78,11 +78,11 @@ import pkgutil, torch
 from unittest.mock import patch
 with patch.multiple(torch.cuda, get_device_capability=lambda *_: (8, 9), current_device=lambda: 0):
     import torch_tensorrt
-torch_tensorrt.__version__ = "9.1.0"
+torch_tensorrt.__version__ = "2.14.99"
 owner, _, name = "torch_tensorrt.dynamo.{moved}".rpartition(".")
 delattr(pkgutil.resolve_name(owner), name)
 import torchtrt_dyn
 """)
     last = done.stderr.splitlines()[-1]
-    assert last.startswith("ImportError: Torch-TensorRT 9.1.0")
+    assert last.startswith("ImportError: Torch-TensorRT 2.14.99")
     assert moved.rpartition(".")[2] in last and "2.11, 2.14 and 2.15" in last
