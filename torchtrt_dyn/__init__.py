@@ -29,6 +29,7 @@ from .lowering import (
     profiles,
     same_sizes,
     scalars,
+    symbolic_indices,
     tracing,
     views,
 )
@@ -67,6 +68,7 @@ switch.install(_compat.asserting_ratios)
 switch.install(bridge.returning_scalars)
 switch.install(support.leaving_obstacles_to_pytorch)
 switch.install(tracing.tracing_like_export)
+switch.install(symbolic_indices.selecting_in_dynamo)
 switch.install(circular.inferring_circular_pad_without_guards)
 switch.install(pool_1d.inferring_max_pool_for_any_length)
 switch.install(same_sizes.inferring_pads_without_idle_clamps)

@@ -4,6 +4,7 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 """
 
 import copy
+import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,8 @@ from packaging.version import Version
 
 with releases.importing(), releases.explaining_moved_names():
     import torch_tensorrt
+    from torch._dynamo.eval_frame import innermost_backend
+    from torch._dynamo.output_graph import OutputGraph
     from torch._export.utils import _detect_fake_mode_from_gm, _is_preservable_cia_op
     from torch._guards import TracingContext
     from torch._library.custom_ops import CustomOpDef
@@ -95,6 +98,7 @@ __all__ = [
     "Mod",
     "OpOverload",
     "OpOverloadPacket",
+    "OutputGraph",
     "PythonMod",
     "PythonPrinter",
     "PythonReferenceAnalysis",
@@ -149,6 +153,12 @@ def keeping_copies() -> AbstractContextManager[object]:
         return folded
 
     return patch.object(backends, "fold_get_attr_item_calls", fold)
+
+
+def compiles_for_tensorrt(graph: OutputGraph) -> bool:
+    """Whether the graph that Dynamo is tracing will go to one of Torch-TensorRT's backends."""
+    wrapper = innermost_backend(graph.compiler_fn)  # type: ignore[arg-type]
+    return inspect.getmodule(getattr(wrapper, "compiler_fn", wrapper)) is backends
 
 
 def preserving_composites(operators: Iterable[OpOverload]) -> AbstractContextManager[object]:

@@ -23,6 +23,7 @@ from .guards.violations import Violation, find_violations
 from .input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from .limits import refuse_huge_tensors
 from .lowering.editing import erase_unused
+from .lowering.symbolic_indices import SelectingInExport
 from .nodes import traced
 from .request import Request, Size
 
@@ -58,7 +59,12 @@ def _traced(model: torch.nn.Module, request: Request, is_generic: bool) -> Trace
     weights = next(chain(model.parameters(), model.buffers()), None)
     device = default_device() if weights is None else weights.device
     args, kwargs, shapes = request.examples(device, is_generic)
-    with keeping_ranges(), accepting_narrowed_ranges(), _noting_replacements() as causes:
+    with (
+        keeping_ranges(),
+        accepting_narrowed_ranges(),
+        SelectingInExport(),
+        _noting_replacements() as causes,
+    ):
         program = torch.export.export(
             model,
             args,
