@@ -39,6 +39,9 @@ STEPS = [
     "x[{i}:{i}]",
     "x[..., {i}::{k}]",
     "x[:, :{i}]",
+    "x[..., None, {i}]",
+    "assigned(x, (..., {i}), 1)",
+    "x[:{k}]",
     "x.select({a}, {i})",
     "x.narrow({a}, {i}, {n})",
     "x.split([(m := {n}), x.shape[-1] - m], -1)[{k} % 2]",
@@ -69,6 +72,7 @@ STEPS = [
     "torchtrt_dyn.functional.mirror_pad(x, ({n}, {n}), 'symmetric')",
 ]
 SIZES = ["{s}", "{s} // 2", "{s} - 2", "-{s} % 3", "({s} + 2) // 3", "torch.sym_min({s}, 3)"]
+SIZES += ["torch.sym_max({s}, 2)"]
 _ROUNDING = ("pool", "bilinear", "F.fold")
 _MAX_ELEMENTS = 2000
 

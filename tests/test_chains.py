@@ -94,26 +94,20 @@ FINDS = [
         "x[:, : -x.shape[0] % 3]",
     ),
     found("resizing the last chunk", [N, N, N], "x.chunk(2)[-1]", "F.interpolate(x, size=2)"),
+    found("a size read from two of a batch", [(1, 3, 4), N], "x[:2]", "x.tile(x.shape[0])"),
+    found("a size read from a tail", [(1, 3, 4), N], "x[2:]", "F.pad(x, (x.shape[0], 1))"),
+    found("two sizes in a bound", [(1, 3, 4), (1, 3, 4)], "x[s[1] - 2 :]", "x.tile(x.shape[0])"),
+    found("assigning to a batch's worth", [(1, 3, 4), (2, 2, 2)], "assigned(x.T, slice(s[0]), 1)"),
+    found(
+        "an assignment to no row",
+        [(2, 5, 7), (1, 2, 2)],
+        "x.diagonal(1, 1, 0).unsqueeze(0)",
+        "assigned(x, slice(0, s[1] // 2), x.flip(0)[: s[1] // 2])",
+    ),
+    found("one chunk at the opt size", [(1, 4, 5)], "x[2::2]", "x.chunk(2)[-1]", "x.flip(0)"),
 ]
 
 
 @pytest.mark.parametrize("chain", FINDS)
 def test_what_the_long_run_found(chain):
-    assert_promise(chain)
-
-
-@pytest.mark.xfail(reason="tracing takes every dynamic size to be at least 2")
-@pytest.mark.parametrize(
-    "chain",
-    [
-        found("a size read from two of a batch", [(1, 3, 4), N], "x[:2]", "x.tile(x.shape[0])"),
-        found(
-            "an assignment to no row",
-            [(2, 5, 7), (1, 2, 2)],
-            "x.diagonal(1, 1, 0).unsqueeze(0)",
-            "assigned(x, slice(0, s[1] // 2), x.flip(0)[: s[1] // 2])",
-        ),
-    ],
-)
-def test_what_the_long_run_found_at_a_size_of_one(chain):
     assert_promise(chain)

@@ -19,7 +19,7 @@ from .engines import default_device
 from .errors import Blocker
 from .guards.assertions import assert_guards
 from .guards.record import Record, read_program
-from .guards.violations import Violation, find_violations
+from .guards.violations import Violation, find_violations, guards_hold_at_opt
 from .input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from .limits import refuse_huge_tensors
 from .lowering.editing import erase_unused
@@ -35,10 +35,9 @@ class Trace:
     violations: list[Violation]
     replaced: list[Blocker]  # Sizes that became static, or equal to another.
 
-    def merit(self) -> tuple[bool, int, float]:
+    def merit(self) -> tuple[int, float]:
         enforced = [violation for violation in self.violations if violation.is_enforced]
-        holds_at_opt = all(v.holds_at(self.sizes.point("opt")) for v in enforced)
-        return holds_at_opt, -len(self.replaced), prod(1 - v.share for v in enforced)
+        return -len(self.replaced), prod(1 - v.share for v in enforced)
 
     def narrowed_ranges(self) -> list[Blocker]:
         cuts = [violation.as_blocker() for violation in self.violations]
@@ -48,9 +47,11 @@ class Trace:
 def trace_model(model: torch.nn.Module, request: Request) -> Trace:
     trace = _traced(model, request, is_generic=False)
     # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume that it never does.
-    if trace.merit() < (True, 0, 1):
+    if trace.merit() < (0, 1):
         with suppress(Exception):  # If the model does not take that size, the first trace stands.
-            trace = max(trace, _traced(model, request, is_generic=True), key=Trace.merit)
+            generic = _traced(model, request, is_generic=True)
+            if guards_hold_at_opt(generic.sizes):  # TensorRT builds nothing that is refused there.
+                trace = max(trace, generic, key=Trace.merit)
     _keep_only_guards_that_matter(trace)
     return trace
 

@@ -85,6 +85,13 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
     return found
 
 
+def guards_hold_at_opt(sizes: InputSizes) -> bool:
+    """Those that fail only at a length of 1 too, such as on the number of chunks."""
+    opt = {symbol: max(n, 2) for symbol, n in sizes.point("opt").items()}
+    guards = filter(_may_matter, Record.of(sizes.env).guards.values()) if sizes.env else ()
+    return all(sizes.env.replace(guard.condition).xreplace(opt) != sympy.false for guard in guards)
+
+
 def _may_matter(guard: Guard) -> bool:
     """With `a != b`, an operator only declines a short cut: its general way holds there too."""
     is_general_way = guard.origin is Origin.OPERATOR and isinstance(guard.condition, sympy.Ne)

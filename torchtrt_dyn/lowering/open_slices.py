@@ -1,13 +1,18 @@
 """Shape inference for a slice whose bounds are clamped in only a part of the declared range."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from itertools import product
+from operator import ne
 from typing import Any
 
 import sympy
 import torch
 
-from .._compat import FAKE_KERNELS, int_oo
+from .._compat import FAKE_KERNELS
+from ..input_sizes import expression_of
 
 aten = torch.ops.aten
 
@@ -16,7 +21,7 @@ aten = torch.ops.aten
 def inferring_slices_over_the_whole_range() -> Iterator[None]:
     """PyTorch takes `x[-20:]` to be as long as in the example, and then rejects a range from 12.
 
-    Where a size has no declared end, its inference stays: static sizes are worth more there.
+    Where a size has no declared end, its inference mostly stays: static sizes are worth more there.
     """
     stock = FAKE_KERNELS[aten.slice.Tensor]
 
@@ -48,26 +53,36 @@ def inferring_slices_over_the_whole_range() -> Iterator[None]:
 
 
 def _changes_form(*sizes: Any) -> bool:
-    """Whether PyTorch would take another branch at one end of a size's range than at the other."""
+    """Whether PyTorch's choice of branches for the example is wrong elsewhere in the range."""
     symbolic = [size.node for size in sizes if isinstance(size, torch.SymInt)]
-    symbols = {symbol for node in symbolic for symbol in node.expr.free_symbols}
-    if len(symbols) != 1 or any(node.hint is None for node in symbolic):
+    if not symbolic:
         return False
-    (symbol,) = symbols
-    env = symbolic[0].shape_env
-    assert env is not None
-    declared = env.var_to_range[symbol]
-    if int_oo in (declared.upper, -declared.lower):
+    env: Any = symbolic[0].shape_env
+    exprs = [expression_of(size) for size in sizes]
+    ranges = {symbol: env.var_to_range[symbol] for expr in exprs for symbol in expr.free_symbols}
+    if not ranges.keys() <= env.backed_var_to_val.keys():
         return False
-    exprs = [size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes]
-    try:
-        low, high = (
-            _branches(*(int(sympy.sympify(expr).subs(symbol, end)) for expr in exprs))
-            for end in (declared.lower, declared.upper)
-        )
-    except ZeroDivisionError:  # Eager raises at that end, so it says nothing about the rest.
+
+    @cache
+    def branches(point: tuple[int, ...]) -> list[bool] | None:
+        values = dict(zip(ranges, map(sympy.Integer, point), strict=True))
+        try:
+            return _branches(*(int(expr.xreplace(values)) for expr in exprs))
+        except ZeroDivisionError:  # Eager raises there, which says nothing about the rest.
+            return None
+
+    ends = [[end for end in (r.lower, r.upper) if end.is_Integer] for r in ranges.values()]
+    if [len(pair) for pair in ends] == [2] and ne(*map(branches, product(*ends))):
         return True
-    return low != high
+    # PyTorch takes any size to reach 2, with no guard. Only torch.compile traces again for a 1.
+    example = tuple(env.backed_var_to_val[symbol] for symbol in ranges)
+    corners = product(*({*pair, n} for pair, n in zip(ends, example, strict=True)))
+    return torch.compiler.is_exporting() and any(
+        branches(corner) == branches(example) != branches(below)
+        for corner in corners
+        if 2 in corner
+        for below in product(*((1, 2) if n == 2 else (n,) for n in corner))
+    )
 
 
 def _branches(n: int, first: int, stop: int) -> list[bool]:
@@ -76,5 +91,9 @@ def _branches(n: int, first: int, stop: int) -> list[bool]:
 
 
 def _clamped(index: Any, n: Any) -> Any:
+    if expression_of(index) in (expression_of(n), sys.maxsize):
+        return n
+    if isinstance(index, int):
+        return torch.sym_max(index + n, 0) if index < 0 else index and torch.sym_min(index, n)
     is_negative = torch.sym_min(torch.sym_max(-index, 0), 1)
     return torch.sym_min(torch.sym_max(index + is_negative * n, 0), n)

@@ -26,12 +26,16 @@ def _setitem(x: torch.Tensor, index: tuple[Any, ...], value: Any) -> None:
 
 
 def _selected(x: torch.Tensor, index: tuple[Any, ...]) -> tuple[Any, Any]:
-    """A view of `x` with the symbolic integers applied, and the rest of the index."""
+    """A view of `x` with the symbolic items applied, and the rest of the index."""
     axis, rest = 0, []
     for position, item in enumerate(index):
-        if isinstance(item, torch.SymInt):
+        if _is_symbolic(item):
             x = x.select(axis, item)
             continue
+        if isinstance(item, slice) and _is_symbolic(item.stop):
+            # PyTorch skips a slice that it takes to be whole, as `x[:n]` of 2 rows seems to be.
+            step = 1 if item.step is None else item.step
+            x, item = torch.ops.aten.slice(x, axis, item.start, item.stop, step), slice(None)
         rest.append(item)
         if item is Ellipsis:
             axis = x.ndim - sum(map(_axes_taken, index[position + 1 :]))
@@ -49,11 +53,9 @@ def _axes_taken(item: Any) -> int:
     return int(item is not None)
 
 
-def _has_symbolic_integer(index: Any) -> bool:
-    def example(item: Any) -> Any:
-        return item.node.meta.get("example_value") if isinstance(item, Proxy) else item
-
-    return isinstance(index, tuple) and any(isinstance(example(i), torch.SymInt) for i in index)
+def _is_symbolic(item: Any) -> bool:
+    example = item.node.meta.get("example_value") if isinstance(item, Proxy) else item
+    return isinstance(example, torch.SymInt)
 
 
 def selecting_in_dynamo() -> AbstractContextManager[object]:
@@ -62,7 +64,8 @@ def selecting_in_dynamo() -> AbstractContextManager[object]:
 
     def create_proxy(graph: OutputGraph, kind: str, target: Any, *args: Any, **kwargs: Any) -> Any:
         is_indexing = target is operator.getitem or target is operator.setitem
-        if is_indexing and args and _has_symbolic_integer(args[0][1]):
+        index = args[0][1] if is_indexing and args else None
+        if isinstance(index, tuple) and any(map(_is_symbolic, index)):
             target = replacements[target] if compiles_for_tensorrt(graph) else target
         return stock(graph, kind, target, *args, **kwargs)
 
@@ -79,7 +82,9 @@ class SelectingInExport(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        is_indexing = func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
-        if is_indexing and _has_symbolic_integer(args[1]):
-            args = (*_selected(*args[:2]), *args[2:])
+        if func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+            x, index, *value = args
+            index = index if isinstance(index, tuple) else (index,)
+            if any(_is_symbolic(getattr(item, "stop", item)) for item in index):
+                args = (*_selected(x, index), *value)
         return func(*args, **(kwargs or {}))
