@@ -104,6 +104,14 @@ FINDS = [
         "x.diagonal(1, 1, 0).unsqueeze(0)",
         "assigned(x, slice(0, s[1] // 2), x.flip(0)[: s[1] // 2])",
     ),
+    found("halves of odd rows", [(2, 3, 5), N, N], "x.reshape(2, -1)", "x.flatten()", "x.flip(0)"),
+    found(
+        "assigning to what is empty at the opt size",
+        [(2, 5, 9), (2, 4, 7), (1, 3, 5)],
+        "x[-s[2] : s[2] - 2]",
+        "assigned(x, (..., -torch.sym_min(s[1], 3)), 1)",
+    ),
+    found("no rows of no columns", [N, (1, 2, 4)], "x[:, :0]", "x.reshape(-s[1] % 3, -1)"),
     found("one chunk at the opt size", [(1, 4, 5)], "x[2::2]", "x.chunk(2)[-1]", "x.flip(0)"),
 ]
 

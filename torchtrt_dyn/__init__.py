@@ -4,12 +4,12 @@ from functools import partial
 
 from . import (
     _compat,
-    backports,
     bridge,
     converters,  # noqa: F401
     engine_cache,
     exporting,
     functional,
+    release_hooks,
     support,
     switch,
 )
@@ -61,11 +61,11 @@ __all__ = [
     "minimum",
 ]
 
-for _hook in backports.hooks():
+for _hook in release_hooks.hooks():
     switch.install(_hook)
 switch.install(_compat.keeping_copies)
 switch.install(_compat.asserting_ratios)
-switch.install(bridge.returning_scalars)
+switch.install(bridge.conforming_outputs)
 switch.install(support.leaving_obstacles_to_pytorch)
 switch.install(tracing.tracing_like_export)
 switch.install(symbolic_indices.selecting_in_dynamo)

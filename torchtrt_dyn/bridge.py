@@ -146,7 +146,7 @@ class Bridge:
         return value.itensor
 
 
-def returning_scalars() -> AbstractContextManager[object]:
+def conforming_outputs() -> AbstractContextManager[object]:
     stock = TRTInterpreter.output
 
     def output(interpreter: Any, target: str, args: Any, kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from math import prod
 import torch
 
 from ..builder import Builder, with_axis
-from ..dim import Size, always_equal, maximum
+from ..dim import Size, always_equal, less, maximum
 from ..nodes import tensors_of
 from ..registry import converter
 from ..tensor import Tensor
@@ -28,6 +28,7 @@ def reshape(net: Builder, x: Tensor, size: Sequence[Size]) -> Tensor:
 
 def _inferred(net: Builder, axis: int, total: Size, others: Size) -> Size:
     """A -1 would hide a static size from TensorRT, and fails on an empty tensor."""
+    net.require(less(0, others), "a size of -1 cannot be inferred beside a size of 0")
     (example,) = tensors_of(net.node)
     if isinstance(static := example.shape[axis], int):
         return static

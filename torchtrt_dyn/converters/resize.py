@@ -132,11 +132,7 @@ def _resample(
 ) -> Tensor:
     """One axis, by gathering each output's neighbours."""
     n, centre = x.shape[axis], 0.5 if grid == Grid.HALF_PIXEL else 0.0
-    if grid == Grid.ALIGN_CORNERS:
-        step: Tensor | float = _ratio(net, n - 1, maximum(size - 1, 1))
-    else:
-        step = _ratio(net, n, size) if factor is None else _step(net, n, size, factor, mode)
-    at = (net.arange(size, torch.float32) + centre) * step
+    at = (net.arange(size, torch.float32) + centre) * _step(net, n, size, factor, mode, grid)
 
     def read(positions: Tensor) -> Tensor:
         return net.gather(x, axis, net.clamp(net.cast(positions, torch.int32), 0, n - 1))
@@ -152,9 +148,19 @@ def _resample(
 
 
 def _step(
-    net: Builder, n: Size, size: Size, factor: float, mode: trt.InterpolationMode
+    net: Builder,
+    n: Size,
+    size: Size,
+    factor: float | None,
+    mode: trt.InterpolationMode,
+    grid: trt.ResizeCoordinateTransformation,
 ) -> Tensor | float:
-    """PyTorch ignores the factor where an axis keeps its length, or 2-D "nearest" doubles it."""
+    """How far apart two outputs lie in the input."""
+    if grid == Grid.ALIGN_CORNERS:
+        return _ratio(net, n - 1, maximum(size - 1, 1))
+    if factor is None:
+        return _ratio(net, n, size)
+    # PyTorch ignores the factor where an axis keeps its length, or 2-D "nearest" doubles it.
     ignores = equal(size, n) if mode == Mode.LINEAR else 0
     if net.node.target is aten.upsample_nearest2d.vec:
         ignores = equal(size, n) + equal(size, 2 * n)

@@ -1,5 +1,6 @@
 """Collecting guards, each with the place in the model that it came from."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -164,7 +165,7 @@ def _narrowed(node: Node) -> Iterator[Guard]:
 
 
 _CLAMPING = ("slice_forward", "_compute_slice_index")
-_ABOUT_LAYOUT = ("stride", "contiguous", "overlapping", "channels_last", "layout", "view_helper")
+_ABOUT_LAYOUT = re.compile("stride|contiguous|overlapping|channels_last|layout|view_helper|clone")
 
 
 def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
@@ -183,7 +184,9 @@ def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
         return Guard(condition, Origin.PRECONDITION, frame, ours[-1])
     if callers[0].name in _CLAMPING and not isinstance(condition, sympy.Ne):
         return Guard(condition, Origin.CLAMP, frame)
-    is_layout = any(word in caller.name for caller in inner for word in _ABOUT_LAYOUT)
+    is_layout = any(_ABOUT_LAYOUT.search(caller.name) for caller in inner)
     # Wrapping a tensor compares its strides.
     is_layout |= callers[0].name == "__new__" and "functional_tensor" in callers[0].filename
+    # The C++ kernel of a copy asks whether its target overlaps itself.
+    is_layout |= "multi_device_op_default" in (caller.name for caller in inner[:3])
     return Guard(condition, Origin.LAYOUT if is_layout else Origin.OPERATOR, frame)

@@ -11,6 +11,7 @@ import torch
 
 from .._compat import FAKE_KERNELS
 from ..input_sizes import expression_of
+from ..nodes import is_dynamic
 
 aten = torch.ops.aten
 
@@ -18,11 +19,19 @@ aten = torch.ops.aten
 def inferring_views_as_asked() -> AbstractContextManager[object]:
     """PyTorch takes `x.view(3, -1)` to have the shape of `x`, if the example has 3 rows."""
     views = aten.view.default, aten._unsafe_view.default
-    return patch.dict(FAKE_KERNELS, {op: partial(_view, FAKE_KERNELS[op]) for op in views})
+    kernels: Any = {op: partial(_view, FAKE_KERNELS[op]) for op in views}
+    return patch.dict(FAKE_KERNELS, kernels | {aten._reshape_copy.default: _reshape_copy})
+
+
+def _reshape_copy(mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
+    with mode:
+        return x.new_empty(x.new_empty(x.shape).view(size).shape)
 
 
 def _view(stock: Any, mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
     result = stock(mode, op, x, size)
+    if not is_dynamic([x, size]):
+        return result
     given = [n for n in size if not _same(n, -1)]
     pairs = list(zip(size, result.shape, strict=True))
     is_as_given = all(_same(asked, -1) or _same(asked, n) for asked, n in pairs)
