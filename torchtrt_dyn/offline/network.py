@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -29,7 +30,7 @@ class Network:
         self.layers = [Layer(net.get_layer(i), ctx.weight_refit_map) for i in range(net.num_layers)]
 
     def evaluate(self, inputs: Sequence[torch.Tensor | int]) -> list[torch.Tensor]:
-        schedule = self._schedule()
+        schedule = self._schedule
         if len(inputs) != len(self.inputs):
             raise EngineError(f"the engine takes {len(self.inputs)} inputs, not {len(inputs)}")
         values = {
@@ -48,6 +49,7 @@ class Network:
                     values.pop(tensor, None)
         return [values[t].clone(memory_format=torch.contiguous_format) for t in self.outputs]
 
+    @cached_property
     def _schedule(self) -> list[Step]:
         """The steps that an output or an assertion needs, each after its inputs."""
         steps: list[Step] = [
@@ -99,9 +101,8 @@ def _run(layer: Layer, values: Values) -> None:
         raise NotVerifiedError(f"PyTorch cannot evaluate {layer.name}: {error}") from error
     except (RuntimeError, IndexError) as error:
         raise EngineError(f"{layer.name}: {error}") from error
-    for tensor, result in zip(layer.outputs, results, strict=True):
+    for tensor, (shape, dtype), result in zip(layer.outputs, layer.inferred, results, strict=True):
         # The builder inferred these by itself, so a difference means that the evaluation is off.
-        shape, dtype = tuple(tensor.shape), TO_TORCH.get(tensor.dtype)
         fits = len(shape) == result.ndim and all(
             n in (-1, m) for n, m in zip(shape, result.shape, strict=True)
         )

@@ -1,7 +1,7 @@
 """Reading a layer back from TensorRT, and the table of evaluators."""
 
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,9 +39,15 @@ class Layer:
         self.outputs = [layer.get_output(i) for i in range(layer.num_outputs)]
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._layer, name)
+        # A built network no longer changes, and asking TensorRT costs more than most layers do.
+        return vars(self).setdefault(name, getattr(self._layer, name))
 
-    @property
+    @cached_property
+    def inferred(self) -> list[tuple[tuple[int, ...], torch.dtype | None]]:
+        """The shape and dtype that the builder found for each output."""
+        return [(tuple(tensor.shape), TO_TORCH.get(tensor.dtype)) for tensor in self.outputs]
+
+    @cached_property
     def dtype(self) -> torch.dtype:
         return self.choose(self.outputs[0].dtype, {t.name: dtype for t, dtype in TO_TORCH.items()})
 
@@ -64,9 +70,9 @@ class Layer:
 
     def choose(self, setting: Any, options: Mapping[str, Choice]) -> Choice:
         """Look up one of TensorRT's enum values by name."""
-        if setting.name not in options:
+        if (name := setting.name) not in options:
             raise NotVerifiedError(f"the CPU evaluation lacks {setting} in {self.name}")
-        return options[setting.name]
+        return options[name]
 
 
 def evaluates(*kinds: str) -> Callable[[Evaluator], Evaluator]:

@@ -11,7 +11,7 @@ from .base import Layer, evaluates, require
 def constant(layer: Layer) -> Tensor:
     weights = layer.read_weights("weights", "CONSTANT")
     flat = torch.empty(0, dtype=layer.dtype) if weights is None else weights
-    return flat.reshape(tuple(layer.shape))
+    return flat.reshape(layer.inferred[0][0])
 
 
 @evaluates("IDENTITY", "CAST")
