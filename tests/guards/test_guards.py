@@ -216,3 +216,9 @@ def test_a_guard_on_a_rounded_ratio_is_enforced(rounding):
         n for n in range(2, 31) if answer_or_error(engine, fn, torch.ones(n, device=DEVICE))
     ]
     assert answered == [n for n in range(2, 31) if rounding(n / 4) % 2 == 0]
+
+
+def test_enforced_guard_adds_no_noise_to_the_log(caplog):
+    with compiling(DEVICE):
+        torchtrt_dyn.compile(Function(pad_if_odd), [ranged((2, 8, 30))], **SETTINGS)
+    assert "unparsable" not in caplog.text

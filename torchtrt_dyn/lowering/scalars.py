@@ -1,5 +1,7 @@
 """Floats and conditions cannot cross an engine's boundary, so each stays with what uses it."""
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -39,6 +41,21 @@ def partitioning_scalars_with_their_users() -> Iterator[None]:
 
     with patch.object(TRTPartitioner, "find_deps", find_deps):
         yield
+
+
+@contextmanager
+def describing_scalars_quietly() -> Iterator[None]:
+    """Stock warns of each float or condition that it cannot put into a layer's description."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not re.search(r"unparsable type.*torch\.Sym(Bool|Float)", record.getMessage())
+
+    log = logging.getLogger("torch_tensorrt.dynamo.conversion.converter_utils")
+    log.addFilter(is_news)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_news)
 
 
 def _scalars_behind(user: Node) -> list[Node]:
