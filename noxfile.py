@@ -10,6 +10,7 @@ nox.options.default_venv_backend = "none"
 nox.options.sessions = ["ruff", "mypy", "tests"]
 
 VENV = Path(__file__).parent / ".venv"
+ON_EVERY_CORE = ["-n", "auto", "--dist", "worksteal"]
 STACK = ["torch==2.14.1", "torchvision==0.29.1", "torch-tensorrt-rtx==2.14.0"]
 RELEASES = {
     "2.15": ["torch==2.15.0", "torchvision==0.29.2", "tensorrt-rtx==1.7.1.116", "dllist", "psutil"],
@@ -45,7 +46,7 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests: on real engines where there is a GPU, on the CPU evaluation elsewhere."""
-    session.run(project(session, "test"), "-m", "pytest", "-n", "auto", *session.posargs)
+    session.run(project(session, "test"), "-m", "pytest", *ON_EVERY_CORE, *session.posargs)
 
 
 @nox.session
@@ -59,7 +60,7 @@ def chains(session: nox.Session) -> None:
 def thorough(session: nox.Session) -> None:
     """Run the tests with every row in every mode, and with more of PyTorch's samples."""
     python = project(session, "test")
-    session.run(python, "-m", "pytest", "-n", "auto", *session.posargs, env={"THOROUGH": "1"})
+    session.run(python, "-m", "pytest", *ON_EVERY_CORE, *session.posargs, env={"THOROUGH": "1"})
 
 
 @nox.session
@@ -87,7 +88,7 @@ def compat(session: nox.Session, release: str) -> None:
     if release == "2.15" and not (packages / "torch_tensorrt").exists():
         environment(session, "--no-deps", "torch-tensorrt==2.15.0", folder=folder)
         turn_into_rtx(packages)
-    session.run(python, "-m", "pytest", "-n", "auto", *(session.posargs or ["tests/converters"]))
+    session.run(python, "-m", "pytest", *ON_EVERY_CORE, *(session.posargs or ["tests/converters"]))
 
 
 def turn_into_rtx(packages: Path) -> None:

@@ -1,6 +1,5 @@
 import functools
 import gc
-import typing
 
 import torch
 from hypothesis import settings
@@ -17,8 +16,15 @@ torch.set_num_threads(1)
 
 # Each export looks up every C++ operator again, once per namespace. No test adds one.
 export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
-# It also evaluates thousands of `Callable[...]` annotations, which only `typing` caches.
-torch._ops.Callable = typing.Callable
+
+
+class Unevaluated:
+    def __class_getitem__(cls, _):
+        return cls
+
+
+# It also evaluates thousands of `Callable[...]` annotations, which nothing reads.
+torch._ops.Callable = Unevaluated
 
 
 def pytest_collection_finish():

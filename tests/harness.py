@@ -267,12 +267,12 @@ def sampled(rows):
 
 def each(rows, *more):
     """Expand a test over rows, and over each further list of strings."""
-    return _expand(
-        (row, *values)
-        for number, row in enumerate(rows)
-        for values in itertools.product(*more)
-        if is_sampled(number) or "compile" not in values
-    )
+    return _expand(itertools.product(rows, *more))
+
+
+def each_sampling(rows, usual, slow):
+    """Expand a test over rows in one mode, and over a sample of them in another."""
+    return _expand([(row, usual) for row in rows] + [(row, slow) for row in sampled(rows)])
 
 
 def in_every_mode(rows, is_slow=False):
@@ -298,6 +298,7 @@ def _expand(combinations):
     return parameterized.expand(list(combinations), name_func=name)
 
 
+thorough_only = pytest.mark.skipif(not IS_THOROUGH, reason="slow: `./dev thorough` runs it")
 gpu_only = pytest.mark.skipif(DEVICE == CPU, reason="needs a GPU")
 
 

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from .harness import thorough_only
+
 
 def run(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -67,10 +69,9 @@ def test_without_a_stack_the_import_says_what_to_install():
 @pytest.mark.parametrize(
     "moved",
     [
-        "conversion._ConverterRegistry.ConverterSupport",
-        "_engine_cache.BaseEngineCache.get_hash",
+        pytest.param("conversion._ConverterRegistry.ConverterSupport", id="imported"),
+        pytest.param("_engine_cache.BaseEngineCache.get_hash", id="patched", marks=thorough_only),
     ],
-    ids=["imported", "patched"],
 )
 def test_a_moved_private_name_is_reported_with_both_versions(moved):
     done = run(f"""

@@ -3,7 +3,7 @@ import operator
 import torch
 import torch.nn.functional as F
 
-from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each
+from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, each_sampling
 
 aten = torch.ops.aten
 
@@ -38,7 +38,7 @@ ARITHMETIC = [
 ]
 
 
-@each(ARITHMETIC, ENTRY_POINTS)
+@each_sampling(ARITHMETIC, *ENTRY_POINTS)
 def test_arithmetic_is_pythons(row, entry):
     assert_one_engine(row, entry)
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from torchtrt_dyn import GuardWarning
 
-from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each
+from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, each_sampling
 
 aten = torch.ops.aten
 
@@ -41,7 +41,7 @@ INTEGERS = [
 ]
 
 
-@each(INTEGERS, ENTRY_POINTS)
+@each_sampling(INTEGERS, *ENTRY_POINTS)
 def test_integer_is_pythons_at_every_size(row, entry):
     with compiled(row, entry) as model:
         for sizes in row.every_size():

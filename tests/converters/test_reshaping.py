@@ -1,7 +1,14 @@
 import torch
 import torch.nn.functional as F
 
-from ..harness import ENTRY_POINTS, assert_one_engine, case, each, in_every_mode, using
+from ..harness import (
+    ENTRY_POINTS,
+    assert_one_engine,
+    case,
+    each_sampling,
+    in_every_mode,
+    using,
+)
 
 aten = torch.ops.aten
 KERNEL = torch.linspace(-1, 1, 2 * 6).reshape(2, 6, 1, 1)
@@ -68,7 +75,7 @@ MADE_FROM_SIZES = [
 ]
 
 
-@each(MADE_FROM_SIZES, ENTRY_POINTS)
+@each_sampling(MADE_FROM_SIZES, *ENTRY_POINTS)
 def test_tensors_made_from_sizes(row, entry):
     assert_one_engine(row, entry)
 

@@ -16,6 +16,7 @@ from ..harness import (
     each,
     in_every_mode,
     ranged,
+    thorough_only,
     using,
 )
 from ..models import rois_from
@@ -77,6 +78,10 @@ def test_never_a_box(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 
 
+def crop(x, rois):
+    return crop_and_resize(x, rois[:, 1:], rois[:, 0].int(), 14)
+
+
 def pyramid(x, rois):
     features = [x[..., :: 2**i, :: 2**i] for i in range(4)]
     return multiscale_roi_align(features, rois, 7, [1 / 4, 1 / 8, 1 / 16, 1 / 32])
@@ -85,12 +90,11 @@ def pyramid(x, rois):
 @pytest.mark.parametrize(
     "pool",
     [
-        lambda x, rois: roi_align(x, rois, 7, 0.25, 2),
-        lambda x, rois: roi_align(x, rois, 7, 0.25),
-        lambda x, rois: crop_and_resize(x, rois[:, 1:], rois[:, 0].int(), 14),
-        pyramid,
+        pytest.param(lambda x, rois: roi_align(x, rois, 7, 0.25, 2), id="fixed"),
+        pytest.param(lambda x, rois: roi_align(x, rois, 7, 0.25), id="adaptive"),
+        pytest.param(crop, id="crop", marks=thorough_only),
+        pytest.param(pyramid, id="pyramid", marks=thorough_only),
     ],
-    ids=["fixed", "adaptive", "crop", "pyramid"],
 )
 def test_memory_is_in_proportion_to_the_job(pool):
     def activation_bytes(boxes):

@@ -5,7 +5,16 @@ import torch.nn.functional as F
 
 from ..cost import measuring
 from ..foldable import FOLDABLE, same
-from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, in_every_mode, sampled
+from ..harness import (
+    ENTRY_POINTS,
+    assert_one_engine,
+    case,
+    compiled,
+    each,
+    each_sampling,
+    in_every_mode,
+    sampled,
+)
 
 aten = torch.ops.aten
 KERNEL = torch.linspace(-1, 1, 144).reshape(4, 4, 3, 3)
@@ -20,18 +29,24 @@ def modes(model):
     return [layer.padding_mode.name for layer in sliding]
 
 
-@each(FOLDABLE, ENTRY_POINTS)
-def test_a_foldable_pad_costs_nothing(fold, entry):
-    with measuring() as cost:
-        model = assert_one_engine(fold.padded, entry)
+@each_sampling(FOLDABLE, *ENTRY_POINTS)
+def test_a_foldable_pad_costs_no_layer(fold, entry):
+    model = assert_one_engine(fold.padded, entry)
     assert modes(model)[-1] == fold.mode
     # A slice of a shape, which is a vector, reads a size for a reshape.
     assert not [s for s in model.layers if s.type_name == "SLICE" and len(s.outputs[0].shape) > 1]
     if fold.mode.startswith("SAME") and len(fold.padded.axes()[0]) > 3:
         assert kinds(model) <= {"CONSTANT", "CONVOLUTION", "POOLING", "IDENTITY", "CAST"}
-    if entry == "export":
-        with measuring() as bare, compiled(fold.bare):
-            assert cost.kernels == bare.kernels
+
+
+def kernels(row):
+    with measuring() as cost, compiled(row):
+        return cost.kernels
+
+
+@each(sampled(FOLDABLE))
+def test_a_foldable_pad_adds_no_kernel(fold):
+    assert kernels(fold.padded) == kernels(fold.bare)
 
 
 @each(sampled(fold.padded for fold in FOLDABLE))

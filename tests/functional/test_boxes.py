@@ -5,7 +5,7 @@ import torch
 
 from torchtrt_dyn.functional import crop_and_resize, multiscale_roi_align
 
-from ..harness import assert_one_engine, assert_same, case, each, in_every_mode
+from ..harness import assert_one_engine, assert_same, case, each, each_sampling, in_every_mode
 from ..models import rois_from
 from . import references
 
@@ -56,8 +56,8 @@ ROWS = [
     crop_row("nearest, channels last", [2, 5], "nearest", "NHWC"),
     crop_row("one pixel", (1, 1)),
     crop_row("half", (1, 3), dtype="half"),
-    crop_row("bytes", (2, 2), layout="NHWC", dtype="uint8"),
     pyramid_row("pyramid", (3, 2), canonical_scale=48, canonical_level=3),
+    crop_row("bytes", (2, 2), layout="NHWC", dtype="uint8"),
     pyramid_row("pyramid, adaptive", 2, ratio=-1, canonical_scale=100),
 ]
 
@@ -74,7 +74,7 @@ def test_compiled(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 
 
-@each([replace(row, ranges={"k": (0, 3, 5)}) for row in ROWS[::5]], ["export", "inputs"])
+@each_sampling([replace(row, ranges={"k": (0, 3, 5)}) for row in ROWS[::4]], "inputs", "export")
 def test_no_box(row, entry):
     assert_one_engine(row, entry).assert_matches_eager({"k": 0})
 

@@ -8,7 +8,17 @@ import torchtrt_dyn
 from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.engines import compiling
 
-from ..harness import CPU, DEVICE, SETTINGS, Function, answer_or_error, case, compiled, each, ranged
+from ..harness import (
+    CPU,
+    DEVICE,
+    SETTINGS,
+    Function,
+    answer_or_error,
+    case,
+    compiled,
+    each_sampling,
+    ranged,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchtrt_dyn.GuardWarning")
 
@@ -55,7 +65,7 @@ def eager_answers(fn, *inputs):
     return True
 
 
-@each(ROWS, ["dropped", "enforced"])
+@each_sampling(ROWS, "dropped", "enforced")
 def test_only_eagers_answer_or_an_error(row, guards):
     sweep(row, guards)
 
