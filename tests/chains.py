@@ -61,6 +61,8 @@ STEPS = [
     "x.reshape({n}, -1)",
     "x.unsqueeze({a})",
     "torch.cat([x, x[{i}:]])",
+    "torch.maximum(x, x.flip({a})).relu()",
+    "torch.maximum(x, x.narrow({a}, 0, 1))",
     "F.interpolate(x, size={n})",
     "F.interpolate(x, scale_factor={k} * 0.75)",
     "F.interpolate(x, ({n}, {n}), mode='bilinear')",
@@ -160,9 +162,9 @@ def _is_usable(chain, shape):
         result = chain.eager(shape)
     except UndefinedError:
         return False
-    # Only PyTorch's CPU kernels blend integers.
-    blends = any(word in chain.steps[-1] for word in _ROUNDING)
-    if result is None or (blends and not result.is_floating_point()):
+    # Only PyTorch's CPU kernels blend integers, and stock computes with few of their types.
+    computes = any(word in chain.steps[-1] for word in (*_ROUNDING, "maximum"))
+    if result is None or (computes and not result.is_floating_point()):
         return False
     return 0 < result.ndim < 7 and result.numel() <= _MAX_ELEMENTS
 

@@ -1,7 +1,7 @@
 """What a user asks of `export`: inputs, their ranges, and relations between their sizes."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import lcm, prod
 from typing import Any
@@ -25,12 +25,16 @@ class Size:
     span: Span
     multiple: int = 1
 
-    def example(self, is_generic: bool) -> int:
-        """PyTorch takes an example of 0 or 1 to be static. A generic one is divisible by little."""
+    def at_opt(self) -> int:
+        """PyTorch takes an example of 0 or 1 to be static."""
+        return max(self.span.opt, 2 * self.multiple)
+
+    def generic(self, times: int = 1) -> int:
+        """An example near `times` the opt size that is divisible by little."""
         low, opt, high = (n // self.multiple for n in self.span)
-        odd = [n for n in range(max(low, opt - 6, 2), min(high, opt + 6) + 1) if n % 2 and n % 3]
-        nearest = min(odd, key=lambda n: abs(n - opt)) if is_generic and odd else opt
-        return max(nearest, 2) * self.multiple
+        aim = max(min(opt * times, high), 2)
+        odd = [n for n in range(max(low, aim - 6, 2), min(high, aim + 6) + 1) if n % 2 and n % 3]
+        return min(odd, key=lambda n: abs(n - aim), default=aim) * self.multiple
 
     def dim(self) -> Any:
         name = self.axes[0].replace(".shape[", "_dim")
@@ -100,7 +104,7 @@ class Request:
                 f"are {tuple(size.span)}."
             )
 
-    def examples(self, device: torch.device, is_generic: bool) -> tuple[Any, Any, Any]:
+    def examples(self, device: torch.device, example: Callable[[Size], int]) -> tuple[Any, ...]:
         """`torch.export.export`'s args, kwargs and dynamic shapes."""
         dims = {size.axes[0]: size.dim() for size in self.sizes.values()}
         shapes, flat = ShapesCollection(), []
@@ -110,7 +114,7 @@ class Request:
                 found = {i: self.sizes.get(f"{name}.shape[{i}]") for i in range(len(shape))}
                 dynamic = {i: size for i, size in found.items() if size}
                 for i, size in dynamic.items():
-                    shape[i] = size.example(is_generic)
+                    shape[i] = example(size)
                 spec = _example(spec, shape).to(device)
                 shapes[spec] = {i: dims[size.axes[0]] for i, size in dynamic.items()}
             flat.append(spec.to(device) if isinstance(spec, torch.Tensor) else spec)

@@ -1,8 +1,9 @@
 """Tracing a model for the ranges that were asked for, and finding what became of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from math import prod
 from traceback import extract_stack
@@ -19,7 +20,7 @@ from .engines import default_device
 from .errors import Blocker
 from .guards.assertions import assert_guards
 from .guards.record import Record, read_program
-from .guards.violations import Violation, find_violations, guards_hold_at_opt
+from .guards.violations import Violation, find_violations, guards_hold_at_opt, unit_lengths
 from .input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from .limits import refuse_huge_tensors
 from .lowering.editing import erase_unused
@@ -39,27 +40,39 @@ class Trace:
         enforced = [violation for violation in self.violations if violation.is_enforced]
         return -len(self.replaced), prod(1 - v.share for v in enforced)
 
+    @property
+    def is_whole(self) -> bool:
+        return self.merit() == (0, 1)
+
     def narrowed_ranges(self) -> list[Blocker]:
         cuts = [violation.as_blocker() for violation in self.violations]
         return [*self.replaced, *(cut for cut in cuts if cut.kind == "range")]
 
 
 def trace_model(model: torch.nn.Module, request: Request) -> Trace:
-    trace = _traced(model, request, is_generic=False)
-    # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume that it never does.
-    if trace.merit() < (0, 1):
+    def better(trace: Trace, example: Callable[[Size], int]) -> Trace:
         with suppress(Exception):  # If the model does not take that size, the first trace stands.
-            generic = _traced(model, request, is_generic=True)
-            if guards_hold_at_opt(generic.sizes):  # TensorRT builds nothing that is refused there.
-                trace = max(trace, generic, key=Trace.merit)
+            other = _traced(model, request, example)
+            # TensorRT builds nothing that is refused at the opt size.
+            if guards_hold_at_opt(other.sizes, other.violations):
+                return max(trace, other, key=Trace.merit)
+        return trace
+
+    trace = _traced(model, request, Size.at_opt)
+    # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume that it never does.
+    if not trace.is_whole:
+        trace = better(trace, Size.generic)
+    # Likewise where strides have worn a length down to 1.
+    if not trace.is_whole and unit_lengths(trace.program.graph):
+        trace = better(trace, partial(Size.generic, times=3))
     _keep_only_guards_that_matter(trace)
     return trace
 
 
-def _traced(model: torch.nn.Module, request: Request, is_generic: bool) -> Trace:
+def _traced(model: torch.nn.Module, request: Request, example: Callable[[Size], int]) -> Trace:
     weights = next(chain(model.parameters(), model.buffers()), None)
     device = default_device() if weights is None else weights.device
-    args, kwargs, shapes = request.examples(device, is_generic)
+    args, kwargs, shapes = request.examples(device, example)
     with (
         keeping_ranges(),
         accepting_narrowed_ranges(),

@@ -103,6 +103,7 @@ SOUND = [
     case("batch of 1", lambda x: F.group_norm(x, 2).flatten(2).mT.reshape(-1, 4), "b,4,h,w"),
     case("unshuffle", lambda x: F.pixel_unshuffle(to_multiple(x, 4, "reflect"), 4), "b,3,h,w"),
     case("crop", lambda x: to_multiple(x, 4, "constant")[..., : x.shape[3] // 2], "b,3,h,w"),
+    case("order of strides", lambda x: F.max_pool2d(x, 3).mT.relu(), "b,2,h,w"),
     case("proved branch", lambda x: x + 1 if x.shape[1] > 2 else x, "b,w"),
 ]
 
@@ -183,6 +184,45 @@ def test_every_kind_of_export_keeps_its_guard(exporter, saved):
     widths = range(3, 13)
     answered = [answer_or_error(module, pad_if_odd, torch.rand(2, w).to(DEVICE)) for w in widths]
     assert answered == [w % 2 == 0 for w in widths]
+
+
+def tiled_by_its_length(x):
+    return x.tile(x.shape[-1])
+
+
+# Each has a length of 1 at the opt size, and PyTorch's broadcasting would make that static.
+WORN_DOWN = [
+    case(name, lambda x, fn=fn: tiled_by_its_length(fn(x)), "2,3,w", ranges={"w": (3, 4, 12)})
+    for name, fn in {
+        "roll": lambda x: x[..., ::4].roll(1, -1),
+        "add": lambda x: F.max_pool1d(x, 3) + 1,
+        "transposed": lambda x: x[..., 2::2].mT.relu().mT,
+        "flattened": lambda x: x[..., ::4].flatten(1),
+    }.items()
+]
+
+
+@each(WORN_DOWN)
+def test_a_length_of_one_at_the_opt_size_stays_dynamic(row):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", GuardWarning)
+        with compiled(row, "inputs") as model:
+            for sizes in row.every_size():
+                model.assert_matches_eager(sizes)
+
+
+def test_a_length_of_one_in_a_plain_export_is_a_guard():
+    row = WORN_DOWN[1]
+    (x,) = row.tensors()
+    sizes = (({2: Dim.DYNAMIC(min=3, max=12)},),)
+    program = torch.export.export(
+        Function(row.fn),
+        (x,),
+        dynamic_shapes=sizes,
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
+    with pytest.warns(GuardWarning, match="== 1"):
+        compile_program(program, ranged(2, 3, (3, 4, 12)))
 
 
 def test_guard_outside_a_narrower_profile_does_not_warn():

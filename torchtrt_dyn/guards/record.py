@@ -165,7 +165,9 @@ def _narrowed(node: Node) -> Iterator[Guard]:
 
 
 _CLAMPING = ("slice_forward", "_compute_slice_index")
-_ABOUT_LAYOUT = re.compile("stride|contiguous|overlapping|channels_last|layout|view_helper|clone")
+_ABOUT_LAYOUT = re.compile(
+    "stride|contiguous|overlapping|channels_last|layout|physical_perm|view_helper|clone"
+)
 
 
 def _from_stack(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:

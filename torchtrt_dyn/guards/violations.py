@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy
+from torch import SymInt
 from torch.fx import Graph
 
 from ..errors import Blocker
@@ -57,11 +58,10 @@ class Violation:
 
 
 def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
-    lengths = {expression_of(n) for node in graph.nodes for x in tensors_of(node) for n in x.shape}
-    # Tracing assumed nothing of a length that was 1 in the example.
-    lengths = {n for n in lengths if n.xreplace(sizes.env.backed_var_to_val) != 1}
+    units = unit_lengths(graph)
+    lengths = {expression_of(n) for n in _lengths(graph)} - units  # Tracing took these to exceed 1.
     found: list[Violation] = []
-    guards = filter(_may_matter, Record.of(sizes.env).guards.values())
+    guards = [g for g in Record.of(sizes.env).guards.values() if units or _may_matter(g)]
     for guard in sorted(guards, key=lambda guard: guard.origin is not Origin.PRECONDITION):
         guard = replace(guard, condition=sizes.env.replace(guard.condition))
         symbols = guard.condition.free_symbols
@@ -70,6 +70,8 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
             continue
         grid = _grid({symbol: sizes.spans[symbol] for symbol in sorted(symbols, key=str)})
         fails = np.logical_not(evaluate_expression(guard.condition, grid))
+        if not (_may_matter(guard) or _pins_to_one(fails, units, grid)):
+            continue
         for earlier in _within([v.guard.condition for v in found if v.is_enforced], grid):
             fails = fails & evaluate_expression(earlier, grid)
         if not fails.any():
@@ -85,11 +87,30 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
     return found
 
 
-def guards_hold_at_opt(sizes: InputSizes) -> bool:
+def unit_lengths(graph: Graph) -> set[sympy.Expr]:
+    """The symbolic lengths that were 1 in the example."""
+    return {expression_of(n) for n in _lengths(graph) if n.node.hint == 1}
+
+
+def _lengths(graph: Graph) -> list[SymInt]:
+    shapes: Iterable[Any] = (x.shape for node in graph.nodes for x in tensors_of(node))
+    return [n for shape in shapes for n in shape if isinstance(n, SymInt)]
+
+
+def _pins_to_one(fails: Any, units: Iterable[sympy.Expr], grid: Values) -> bool:
+    """Once PyTorch knows that a length is 1, for whatever reason, broadcasting makes it static."""
+    others = (evaluate_expression(length, grid) != 1 for length in _within(units, grid))
+    return any(np.any(is_other) and not np.any(is_other & ~fails) for is_other in others)
+
+
+def guards_hold_at_opt(sizes: InputSizes, violations: Iterable[Violation]) -> bool:
     """Those that fail only at a length of 1 too, such as on the number of chunks."""
     opt = {symbol: max(n, 2) for symbol, n in sizes.point("opt").items()}
     guards = filter(_may_matter, Record.of(sizes.env).guards.values()) if sizes.env else ()
-    return all(sizes.env.replace(guard.condition).xreplace(opt) != sympy.false for guard in guards)
+    # With `1 < n`, a reshape only asks whether an axis has a stride.
+    conditions = [g.condition for g in guards if getattr(g.condition, "lts", None) != 1]
+    conditions += [v.guard.condition for v in violations if v.is_enforced]
+    return all(sizes.env.replace(c).xreplace(opt) != sympy.false for c in conditions)
 
 
 def _may_matter(guard: Guard) -> bool:
