@@ -19,7 +19,8 @@ MOVING = """
     tile repeat repeat_interleave expand broadcast_to pixel_shuffle pixel_unshuffle channel_shuffle
     constant_pad_nd pad.constant pad.reflect pad.replicate pad.replicate_negative pad.circular
     slice select narrow split split.list_args split_with_sizes chunk unbind slice_scatter
-    select_scatter flip roll diagonal index_select cat unfold as_strided
+    select_scatter flip roll diagonal diagonal_scatter index_select cat unfold as_strided
+    narrow_copy unsafe_split unsafe_chunk
     view reshape flatten unflatten permute transpose squeeze squeeze.multiple unsqueeze
     interpolate.nearest interpolate.nearest-exact max_pool1d max_pool2d max_pool3d
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d

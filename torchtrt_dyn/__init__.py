@@ -29,6 +29,7 @@ from .lowering import (
     profiles,
     same_sizes,
     scalars,
+    sections,
     symbolic_indices,
     tracing,
     views,
@@ -71,6 +72,7 @@ switch.install(tracing.tracing_like_export)
 switch.install(symbolic_indices.selecting_in_dynamo)
 switch.install(circular.inferring_circular_pad_without_guards)
 switch.install(pool_1d.inferring_max_pool_for_any_length)
+switch.install(sections.splitting_into_sections_for_any_length)
 switch.install(same_sizes.inferring_pads_without_idle_clamps)
 switch.install(open_slices.inferring_slices_over_the_whole_range)
 switch.install(views.inferring_views_as_asked)

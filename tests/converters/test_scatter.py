@@ -34,6 +34,12 @@ def copy_beside_original(x):
     return copy + original
 
 
+def without_diagonal(x):
+    x = x * 2
+    x.diagonal(0, 1, 2).zero_()
+    return x
+
+
 ROWS = [
     *using(
         aten.slice_scatter.default,
@@ -56,6 +62,11 @@ ROWS = [
         aten.select_scatter.default,
         case("last_row", assigning(lambda x, y: -1, lambda x, y: y), "h,w", "w"),
         case("middle", lambda x, y: x.select_scatter(y, 1, x.shape[1] // 2), "b,t", "b"),
+    ),
+    *using(
+        aten.diagonal_scatter.default,
+        case("no_self_loops", without_diagonal, "b,h,w"),
+        case("below", lambda x: x.diagonal_scatter(-x.diagonal(-2, 2, 0), -2, 2, 0), "h,c,w"),
     ),
 ]
 

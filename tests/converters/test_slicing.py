@@ -36,6 +36,14 @@ SPLIT = [
         "n",
         uses=aten.split_with_sizes.default,
     ),
+    case("unsafe_chunk", lambda x: x.unsafe_chunk(3, 1), "b,6,t", uses=aten.unsafe_split.Tensor),
+    case("sections", lambda x: x.tensor_split(3, -1), "b,t", uses=aten.slice.Tensor),
+    case(
+        "narrow_copy",
+        lambda x: x.narrow_copy(1, -5, x.shape[0]),
+        "b,t",
+        uses=aten.narrow_copy.default,
+    ),
     case("unbind", lambda x: x.unbind(1), "b,3,t", uses=aten.unbind.int),
 ]
 REORDER = [
@@ -76,6 +84,7 @@ CLAMPED_AT_SOME_SIZES = using(
     case("both_ends", lambda x: x[:, 7:-7], "2,t"),
     case("either_sign", lambda x, y: x[:, y.shape[0] - 3 :], "2,9", "n"),
     case("minus_zero", lambda x: x[:, : -(x.shape[1] % 3)], "2,t"),
+    case("more sections than elements", lambda x: x.tensor_split(5), "k"),
     case("two_of_a_batch", lambda x: x[:2] * 2, "b,3"),
     case("assigned", lambda x: x.slice_scatter(x[:, -20:] * 2, 1, -20), "2,t"),
 )

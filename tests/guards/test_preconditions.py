@@ -43,6 +43,7 @@ ROWS = [
     case("select", lambda x, y: x.select(2, n(y))),
     case("narrow", lambda x, y: x.narrow(2, 2, n(y))),
     case("narrow from the end", lambda x, y: x.narrow(2, -n(y), 2)),
+    case("narrow_copy", lambda x, y: x.narrow_copy(2, -n(y), 2)),
     case("split", lambda x, y: x.split([n(y), x.shape[2] - n(y)], 2)),
     case("assign", lambda x, y: x.slice_scatter(y.expand(1, 4, -1), 2, 1, 1 + n(y))),
     case("unfold", lambda x, y: x.unfold(2, 4, 2)),

@@ -12,7 +12,7 @@ from ..dim import Size, always_equal, equal, less, minimum
 from ..nodes import arguments, is_dynamic
 from ..registry import converter, decomposition
 from ..tensor import Tensor
-from .slicing import position, span
+from .slicing import diagonal_span, ending_in, position, span
 
 aten = torch.ops.aten
 
@@ -48,7 +48,12 @@ def slice_scatter(
 ) -> Tensor:
     """x[a:b:c] = y"""
     net.require(less(0, step), "the step must be positive")
-    first, count = span(x.shape[dim], start, end, step)
+    return _assign(net, x, src, dim, *span(x.shape[dim], start, end, step), step)
+
+
+def _assign(
+    net: Builder, x: Tensor, src: Tensor, dim: int, first: Size, count: Size, step: Size
+) -> Tensor:
     net.require(equal(src.shape[dim], count), "the source must be as long as the slice")
     src = net.cast(src, x.dtype)
     if always_equal(count, x.shape[dim]):
@@ -87,6 +92,19 @@ def _cache_write_as_slice(x: torch.Tensor, src: torch.Tensor, dim: int, index: i
         return NotImplemented
     first = range(x.shape[dim])[index]
     return x.slice_scatter(src.unsqueeze(dim), dim, first, first + 1)
+
+
+@converter(aten.diagonal_scatter.default)
+def diagonal_scatter(
+    net: Builder, x: Tensor, src: Tensor, offset: Size = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """x.diagonal().copy_(y)"""
+    order = ending_in(x.rank, dim1, dim2)
+    x = net.permute(x, order)
+    *lead, h, w = x.shape
+    flat = net.reshape(x, (*lead, h * w))
+    flat = _assign(net, flat, src, -1, *diagonal_span(h, w, offset), w + 1)
+    return net.reshape(flat, x.shape, then_permute=[order.index(axis) for axis in range(x.rank)])
 
 
 @converter(aten.copy.default)

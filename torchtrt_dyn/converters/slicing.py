@@ -50,6 +50,15 @@ def slice_(
     return net.along(x, dim, *span(x.shape[dim], start, end, step), step)
 
 
+@converter(aten.narrow_copy.default)
+def narrow_copy(net: Builder, x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
+    """narrow_copy"""
+    first = _from_start(start, x.shape[dim])
+    is_inside = at_most(0, first) * at_most(0, length) * at_most(first + length, x.shape[dim])
+    net.require(is_inside, "the part must lie inside its axis")
+    return net.along(x, dim, first, maximum(length, 0))
+
+
 @converter(aten.select.int)
 def select(net: Builder, x: Tensor, dim: int, index: Size) -> Tensor:
     """x[i]"""
@@ -64,7 +73,7 @@ def unbind(net: Builder, x: Tensor, dim: int = 0) -> list[Tensor]:
     return [net.reshape(row, with_axis(x.shape, dim)) for row in rows]
 
 
-@converter(aten.split_with_sizes.default)
+@converter(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
 def split_with_sizes(
     net: Builder, x: Tensor, split_sizes: Sequence[Size], dim: int = 0
 ) -> list[Tensor]:
@@ -75,7 +84,7 @@ def split_with_sizes(
     return [net.along(x, dim, start, n) for start, n in zip(starts, split_sizes, strict=False)]
 
 
-@converter(aten.split.Tensor)
+@converter(aten.split.Tensor, aten.unsafe_split.Tensor)
 def split(net: Builder, x: Tensor, split_size: Size, dim: int = 0) -> list[Tensor]:
     """split by a number, chunk"""
     whole = _traced_count(net) - 1
@@ -125,13 +134,22 @@ def roll(net: Builder, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = 
 @converter(aten.diagonal.default)
 def diagonal(net: Builder, x: Tensor, offset: Size = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """diagonal"""
-    others = [axis for axis in range(x.rank) if axis not in (dim1 % x.rank, dim2 % x.rank)]
-    x = net.permute(x, (*others, dim1, dim2))
+    x = net.permute(x, ending_in(x.rank, dim1, dim2))
     *lead, h, w = x.shape
+    return net.along(net.reshape(x, (*lead, h * w)), -1, *diagonal_span(h, w, offset), w + 1)
+
+
+def ending_in(rank: int, *axes: int) -> list[int]:
+    """The order that moves `axes` to the end."""
+    last = [axis % rank for axis in axes]
+    return [axis for axis in range(rank) if axis not in last] + last
+
+
+def diagonal_span(h: Size, w: Size, offset: Size) -> tuple[Size, Size]:
+    """The first position and the length of a diagonal, in a flattened matrix."""
     row, column = maximum(-offset, 0), maximum(offset, 0)
     length = maximum(minimum(h - row, w - column), 0)
-    flat = net.reshape(x, (*lead, h * w))
-    return net.along(flat, -1, minimum(length, 1) * (row * w + column), length, w + 1)
+    return minimum(length, 1) * (row * w + column), length
 
 
 @converter(aten.gather.default)
