@@ -24,6 +24,7 @@ from .guards.violations import Violation, find_violations, guards_hold_at_opt, u
 from .input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from .limits import refuse_huge_tensors
 from .lowering.editing import erase_unused
+from .lowering.linspace import SpacingInExport
 from .lowering.symbolic_indices import SelectingInExport
 from .nodes import traced
 from .request import Request, Size
@@ -77,6 +78,7 @@ def _traced(model: torch.nn.Module, request: Request, example: Callable[[Size], 
         keeping_ranges(),
         accepting_narrowed_ranges(),
         SelectingInExport(),
+        SpacingInExport(),
         _noting_replacements() as causes,
     ):
         program = torch.export.export(
