@@ -114,6 +114,13 @@ FINDS = [
     found("no rows of no columns", [N, (1, 2, 4)], "x[:, :0]", "x.reshape(-s[1] % 3, -1)"),
     found("one chunk at the opt size", [(1, 4, 5)], "x[2::2]", "x.chunk(2)[-1]", "x.flip(0)"),
     found("one column at opt", [(3, 4, 6), N], "x[:, (s[0] + 2) // 3 :: 2]", "x.roll(1, -1)"),
+    found(
+        "one window at opt and none at min",
+        [(1, 3, 6), (4, 4, 4), (3, 3, 3)],
+        "x.unfold(-3, 3, 2)",
+        "x.unfold(3, 2, 3)",
+        "assigned(x, (..., slice(0, 1, 3)), 1)",
+    ),
 ]
 
 

@@ -63,7 +63,7 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
     found: list[Violation] = []
     guards = [g for g in Record.of(sizes.env).guards.values() if units or _may_matter(g)]
     for guard in sorted(guards, key=lambda guard: guard.origin is not Origin.PRECONDITION):
-        guard = replace(guard, condition=sizes.env.replace(guard.condition))
+        guard = _allowing_one(replace(guard, condition=sizes.env.replace(guard.condition)), lengths)
         symbols = guard.condition.free_symbols
         # The other symbols are sizes that depend on a tensor's values.
         if not symbols or not symbols <= sizes.spans.keys():
@@ -95,6 +95,15 @@ def unit_lengths(graph: Graph) -> set[sympy.Expr]:
 def _lengths(graph: Graph) -> list[SymInt]:
     shapes: Iterable[Any] = (x.shape for node in graph.nodes for x in tensors_of(node))
     return [n for shape in shapes for n in shape if isinstance(n, SymInt)]
+
+
+def _allowing_one(guard: Guard, lengths: set[sympy.Expr]) -> Guard:
+    """Of an operator's `length >= 2`, only that the length is not 0 may matter."""
+    n: Any = getattr(guard.condition, "gts", None)
+    if guard.origin is not Origin.OPERATOR or n not in lengths:
+        return guard
+    is_above_one = guard.condition.canonical in ((n > 1).canonical, (n >= 2).canonical)
+    return replace(guard, condition=n >= 1) if is_above_one else guard
 
 
 def _pins_to_one(fails: Any, units: Iterable[sympy.Expr], grid: Values) -> bool:
