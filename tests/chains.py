@@ -135,6 +135,8 @@ class Chain:
         """None where PyTorch raises."""
         try:
             return self(self.tensor(shape))
+        except NotImplementedError as error:
+            raise UndefinedError("PyTorch has no kernel for the dtype") from error
         except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError):
             return None
 

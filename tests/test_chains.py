@@ -121,6 +121,35 @@ FINDS = [
         "x.unfold(3, 2, 3)",
         "assigned(x, (..., slice(0, 1, 3)), 1)",
     ),
+    found(
+        "a length of 1 that grows just where another is 1",
+        [(1, 2, 3)],
+        "x.tile(x.shape[0], 1).diagonal(1, -1, 0).roll(-1)",
+        "x.roll(1, -1).split([s[0] - 2, x.shape[-1] - s[0] + 2])[1]",
+    ),
+    found("joining nothing", [(1, 2, 4)], "x[3:]", "torch.cat([x, x[1:]])", "x.chunk(2)[-1]"),
+    found(
+        "chunks of what is empty at opt",
+        [(3, 5, 7)],
+        "x[torch.sym_min(s[0], 3) : x.shape[0] - 2]",
+        "x.chunk(2)[-1]",
+        "x.tensor_split(3)[0]",
+    ),
+    found(
+        "no columns at opt",
+        [(1, 2, 3), N],
+        "x.split([s[0] - 2, s[1] - s[0] + 2], -1)[0]",
+        "assigned(x, slice(0, 2), x.flip(0)[:2])",
+        "x.flip(0)",
+    ),
+    found(
+        "a length that is 1 only at the second example",
+        [(1, 2, 4)],
+        "x.narrow_copy(0, 2, s[0] - 2).tensor_split(3)[1]",
+        "assigned(x, slice(0, 0), x.flip(0)[:0])",
+        "torchtrt_dyn.functional.mirror_pad(x, (x.shape[0], -x.shape[0] % 3), 'symmetric')",
+    ),
+    found("sections of 1", [(2, 2, 2), (1, 3, 4)], "x.tensor_split(3, -1)[1]", "x.unsqueeze(1)"),
 ]
 
 

@@ -20,7 +20,7 @@ from .engines import default_device
 from .errors import Blocker
 from .guards.assertions import assert_guards
 from .guards.record import Record, read_program
-from .guards.violations import Violation, find_violations, guards_hold_at_opt, unit_lengths
+from .guards.violations import Violation, find_violations, guards_hold_at_opt, short_lengths
 from .input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from .limits import refuse_huge_tensors
 from .lowering.editing import erase_unused
@@ -55,7 +55,7 @@ def trace_model(model: torch.nn.Module, request: Request) -> Trace:
         with suppress(Exception):  # If the model does not take that size, the first trace stands.
             other = _traced(model, request, example)
             # TensorRT builds nothing that is refused at the opt size.
-            if guards_hold_at_opt(other.sizes, other.violations):
+            if guards_hold_at_opt(other.program.graph, other.sizes, other.violations):
                 return max(trace, other, key=Trace.merit)
         return trace
 
@@ -63,8 +63,8 @@ def trace_model(model: torch.nn.Module, request: Request) -> Trace:
     # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume that it never does.
     if not trace.is_whole:
         trace = better(trace, Size.generic)
-    # Likewise where strides have worn a length down to 1.
-    if not trace.is_whole and unit_lengths(trace.program.graph):
+    # Likewise where strides have worn a length down to 1 or 0.
+    if not trace.is_whole and short_lengths(trace.program.graph):
         trace = better(trace, partial(Size.generic, times=3))
     _keep_only_guards_that_matter(trace)
     return trace

@@ -1,5 +1,7 @@
 import torch
 
+import torchtrt_dyn
+
 from ..harness import assert_one_engine, case, compiled, each, in_every_mode, using
 
 aten = torch.ops.aten
@@ -37,7 +39,13 @@ SPLIT = [
         uses=aten.split_with_sizes.default,
     ),
     case("unsafe_chunk", lambda x: x.unsafe_chunk(3, 1), "b,6,t", uses=aten.unsafe_split.Tensor),
-    case("sections", lambda x: x.tensor_split(3, -1), "b,t", uses=aten.slice.Tensor),
+    case(
+        "sections",
+        lambda x: x.tensor_split(3, -1),
+        "t",
+        uses=aten.split_with_sizes.default,
+        dynamic_only=True,
+    ),
     case(
         "narrow_copy",
         lambda x: x.narrow_copy(1, -5, x.shape[0]),
@@ -84,7 +92,6 @@ CLAMPED_AT_SOME_SIZES = using(
     case("both_ends", lambda x: x[:, 7:-7], "2,t"),
     case("either_sign", lambda x, y: x[:, y.shape[0] - 3 :], "2,9", "n"),
     case("minus_zero", lambda x: x[:, : -(x.shape[1] % 3)], "2,t"),
-    case("more sections than elements", lambda x: x.tensor_split(5), "k"),
     case("two_of_a_batch", lambda x: x[:2] * 2, "b,3"),
     case("assigned", lambda x: x.slice_scatter(x[:, -20:] * 2, 1, -20), "2,t"),
 )
@@ -94,6 +101,14 @@ CLAMPED_AT_SOME_SIZES = using(
 def test_every_size_is_clamped_as_python_clamps(row):
     with compiled(row) as model:
         assert len(model.result.engines) == 1 and row.uses in model.converted
+        for sizes in row.every_size():
+            model.assert_matches_eager(sizes)
+
+
+def test_sections_at_every_remainder_and_of_too_few_elements():
+    row = case("sections", lambda x: x.tensor_split(5), "k", ranges={"k": (1, 11, 14)})
+    with torchtrt_dyn.enforce_guards(), compiled(row, "inputs") as model:
+        assert aten.split_with_sizes.default in model.converted
         for sizes in row.every_size():
             model.assert_matches_eager(sizes)
 

@@ -58,10 +58,11 @@ class Violation:
 
 
 def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
-    units = unit_lengths(graph)
-    lengths = {expression_of(n) for n in _lengths(graph)} - units  # Tracing took these to exceed 1.
+    short = short_lengths(graph)
+    # Tracing took these to exceed 1.
+    lengths = {expression_of(n) for n in _lengths(graph)} - short.keys()
     found: list[Violation] = []
-    guards = [g for g in Record.of(sizes.env).guards.values() if units or _may_matter(g)]
+    guards = [g for g in Record.of(sizes.env).guards.values() if short or _may_matter(g)]
     for guard in sorted(guards, key=lambda guard: guard.origin is not Origin.PRECONDITION):
         guard = _allowing_one(replace(guard, condition=sizes.env.replace(guard.condition)), lengths)
         symbols = guard.condition.free_symbols
@@ -70,14 +71,15 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
             continue
         grid = _grid({symbol: sizes.spans[symbol] for symbol in sorted(symbols, key=str)})
         fails = np.logical_not(evaluate_expression(guard.condition, grid))
-        if not (_may_matter(guard) or _pins_to_one(fails, units, grid)):
+        pins = isinstance(guard.condition, sympy.Eq) and _pins_a_length(fails, short, grid)
+        if not (pins or _may_matter(guard)):
             continue
         for earlier in _within([v.guard.condition for v in found if v.is_enforced], grid):
             fails = fails & evaluate_expression(earlier, grid)
         if not fails.any():
             continue
         beyond_one = fails
-        matters_at_one = guard.required_by or guard.origin is Origin.CLAMP
+        matters_at_one = pins or guard.required_by or guard.origin is Origin.CLAMP
         for length in () if matters_at_one else _within(lengths, grid):
             beyond_one = beyond_one & (evaluate_expression(length, grid) != 1)
         if beyond_one.any():
@@ -87,9 +89,9 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
     return found
 
 
-def unit_lengths(graph: Graph) -> set[sympy.Expr]:
-    """The symbolic lengths that were 1 in the example."""
-    return {expression_of(n) for n in _lengths(graph) if n.node.hint == 1}
+def short_lengths(graph: Graph) -> dict[sympy.Expr, int]:
+    """The symbolic lengths that were 0 or 1 in the example."""
+    return {expression_of(n): k for n in _lengths(graph) for k in (0, 1) if n.node.hint == k}
 
 
 def _lengths(graph: Graph) -> list[SymInt]:
@@ -106,19 +108,21 @@ def _allowing_one(guard: Guard, lengths: set[sympy.Expr]) -> Guard:
     return replace(guard, condition=n >= 1) if is_above_one else guard
 
 
-def _pins_to_one(fails: Any, units: Iterable[sympy.Expr], grid: Values) -> bool:
-    """Once PyTorch knows that a length is 1, for whatever reason, broadcasting makes it static."""
-    others = (evaluate_expression(length, grid) != 1 for length in _within(units, grid))
-    return any(np.any(is_other) and not np.any(is_other & ~fails) for is_other in others)
+def _pins_a_length(fails: Any, short: dict[sympy.Expr, int], grid: Values) -> bool:
+    """Once PyTorch knows a length to be 0 or 1, even for a stride's sake, it may make it static."""
+    differs = (evaluate_expression(n, grid) != short[n] for n in _within(short, grid))
+    return any(np.all(where == fails) for where in differs)
 
 
-def guards_hold_at_opt(sizes: InputSizes, violations: Iterable[Violation]) -> bool:
+def guards_hold_at_opt(graph: Graph, sizes: InputSizes, violations: Iterable[Violation]) -> bool:
     """Those that fail only at a length of 1 too, such as on the number of chunks."""
     opt = {symbol: max(n, 2) for symbol, n in sizes.point("opt").items()}
     guards = filter(_may_matter, Record.of(sizes.env).guards.values()) if sizes.env else ()
     # With `1 < n`, a reshape only asks whether an axis has a stride.
     conditions = [g.condition for g in guards if getattr(g.condition, "lts", None) != 1]
     conditions += [v.guard.condition for v in violations if v.is_enforced]
+    # Lowering may yet pin these.
+    conditions += [sympy.Eq(n, 1) for n, example in short_lengths(graph).items() if example == 1]
     return all(sizes.env.replace(c).xreplace(opt) != sympy.false for c in conditions)
 
 

@@ -16,5 +16,4 @@ def splitting_into_sections_for_any_length() -> AbstractContextManager[None]:
 def _tensor_split(x: torch.Tensor, sections: int, dim: int = 0) -> Any:
     if not (x.ndim and sections > 0 and isinstance(n := x.shape[dim], torch.SymInt)):
         return NotImplemented
-    starts = [i * (n // sections) + torch.sym_min(n % sections, i) for i in range(sections)]
-    return x.tensor_split(starts[1:], dim)
+    return x.split_with_sizes([(n + extra) // sections for extra in reversed(range(sections))], dim)
