@@ -1,6 +1,5 @@
 """Hooks for the releases before and after 2.14."""
 
-import itertools
 import operator
 import sys
 from contextlib import AbstractContextManager
@@ -9,7 +8,9 @@ from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from packaging.version import Version
+from torch._dynamo.source import TensorProperty
 from torch.fx import GraphModule
 
 from ._compat import TRTInterpreter, backends, torch_tensorrt
@@ -27,7 +28,7 @@ _REFUSING_UINT8 = (
 def hooks() -> list[Hook]:
     release = Version(torch_tensorrt.__version__).release
     if release < (2, 14):
-        return [_providing_current_node, _keeping_inputs_first, _pooling_without_guards]
+        return [_providing_current_node, _reading_sizes_from_tensors, _pooling_without_guards]
     if release < (2, 15):
         return []
     return [_keeping_negative_bounds, *(partial(_moving_uint8, name) for name in _REFUSING_UINT8)]
@@ -56,17 +57,22 @@ def _providing_current_node() -> AbstractContextManager[object]:
     return patch.object(TRTInterpreter, "call_function", call_function)
 
 
-def _keeping_inputs_first() -> AbstractContextManager[object]:
-    """Stock puts nodes between a graph's inputs, and then miscounts the inputs."""
-    owner = sys.modules[backends.remove_sym_nodes.__module__]
-    stock = owner.replace_symint_with_sym_size
+def _reading_sizes_from_tensors() -> AbstractContextManager[object]:
+    """Stock takes each integer input for a plain argument's size, and puts nodes between inputs."""
 
     def replace(module: GraphModule) -> GraphModule:
-        stock(module)
-        for node, following in itertools.pairwise(module.graph.find_nodes(op="placeholder")):
-            node.append(following)
+        graph = module.graph
+        inputs = graph.find_nodes(op="placeholder")
+        by_source = {n.meta["grapharg"].source: n for n in inputs if "grapharg" in n.meta}
+        for source, node in by_source.items():
+            if getattr(source, "prop", None) is TensorProperty.SIZE and source.base in by_source:
+                with graph.inserting_after(inputs[-1]):
+                    arguments = (by_source[source.base], source.idx)
+                    size = graph.call_function(torch.ops.aten.sym_size, arguments)
+                node.replace_all_uses_with(size)
         return module
 
+    owner = sys.modules[backends.remove_sym_nodes.__module__]
     return patch.object(owner, "replace_symint_with_sym_size", replace)
 
 

@@ -96,6 +96,20 @@ def test_torch_compile_takes_an_integer_argument_of_either_sign():
         assert result.engines and not result.left_to_pytorch
 
 
+@pytest.mark.parametrize("key, pack", [(0, lambda x: [x]), ("image", lambda x: {"image": x})])
+def test_torch_compile_takes_a_tensor_inside_a_container(key, pack):
+    def to_multiple(inputs):
+        return F.pad(inputs[key], (0, -inputs[key].shape[-1] % 4))
+
+    torch.compiler.reset()
+    with compiling(DEVICE) as result:
+        engine = torch.compile(to_multiple, backend="tensorrt", dynamic=True, options=SETTINGS)
+        for width in (9, 10, 15):
+            inputs = pack(torch.randn(3, width, device=DEVICE))
+            assert_same(engine(inputs), to_multiple(inputs))
+        assert len(result.engines) == 1 and not result.left_to_pytorch
+
+
 def test_other_backends_still_get_pytorchs_circular_pad():
     def pad(x):
         return F.pad(x, (2, -1), "circular")
