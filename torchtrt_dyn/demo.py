@@ -3,7 +3,10 @@
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
+
+from . import exporting
+from ._compat import torch_tensorrt
 
 
 class SuperResolution(nn.Module):
@@ -29,14 +32,7 @@ def make_model() -> SuperResolution:
 
 
 def export(model: SuperResolution) -> ExportedProgram:
-    sizes = {
-        0: Dim("batch", min=1, max=4),
-        2: Dim("height", min=16, max=128),
-        3: Dim("width", min=16, max=128),
-    }
-    return torch.export.export(
-        model,
-        (torch.zeros(2, 3, 45, 62, device=model.dither.device),),
-        dynamic_shapes=(sizes,),
-        prefer_deferred_runtime_asserts_over_guards=True,
+    images = torch_tensorrt.Input(
+        min_shape=(1, 3, 16, 16), opt_shape=(2, 3, 45, 62), max_shape=(4, 3, 128, 128)
     )
+    return exporting.export(model, [images])
