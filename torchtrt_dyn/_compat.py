@@ -200,10 +200,14 @@ def repair_loaded_sizes(program: ExportedProgram) -> None:
         return
     for derived in [expr for expr in env.var_to_range if not expr.is_Symbol]:
         del env.var_to_range[derived]
-        if derived in env.backed_var_to_val and len(derived.free_symbols) == 1:
-            (root,) = derived.free_symbols
-            for example in sympy.solve(derived - env.backed_var_to_val[derived], root):
-                env.backed_var_to_val.setdefault(root, example)
+    for node in program.graph.find_nodes(op="placeholder"):
+        for size in getattr(node.meta.get("val"), "shape", ()):
+            if isinstance(size, torch.SymInt) and size.node.hint is not None:
+                lost = size.node.expr.free_symbols - env.backed_var_to_val.keys()
+                if len(lost) == len(size.node.expr.free_symbols) == 1:
+                    (root,) = lost
+                    for example in sympy.solve(size.node.expr - size.node.hint, root):
+                        env.backed_var_to_val[root] = example
 
 
 @contextmanager

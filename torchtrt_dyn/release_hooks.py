@@ -11,9 +11,9 @@ from unittest.mock import patch
 import torch
 from packaging.version import Version
 from torch._dynamo.source import TensorProperty
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
-from ._compat import TRTInterpreter, backends, torch_tensorrt
+from ._compat import DYNAMO_CONVERTERS, TRTInterpreter, backends, torch_tensorrt
 from .registry import is_claimed
 from .switch import Hook
 
@@ -31,13 +31,26 @@ def hooks() -> list[Hook]:
         return [_providing_current_node, _reading_sizes_from_tensors, _pooling_without_guards]
     if release < (2, 15):
         return []
-    return [_keeping_negative_bounds, *(partial(_moving_uint8, name) for name in _REFUSING_UINT8)]
+    moving_uint8 = (partial(_moving_uint8, name) for name in _REFUSING_UINT8)
+    return [_keeping_negative_bounds, _explaining_high_ranks, *moving_uint8]
 
 
 def _keeping_negative_bounds() -> AbstractContextManager[object]:
     """The pass that turns `x[:-0]` into all of `x` is part of another one here."""
     owner = import_module("torch_tensorrt.dynamo.lowering.passes.batch_cheap_fx_cleanups")
     return patch.object(owner, "apply_normalize_negative_slice_stop", lambda module: False)
+
+
+def _explaining_high_ranks() -> AbstractContextManager[object]:
+    """Stock refuses such a node before the pack is asked, which does too but tells the user why."""
+    owner = import_module("torch_tensorrt.dynamo.partitioning._global_partitioner")
+    support = owner.TorchTensorRTOperatorSupport
+    stock = support._exceeds_max_tensor_rank
+
+    def exceeds(node: Node) -> bool:
+        return stock(node) and (node.op != "call_function" or node not in DYNAMO_CONVERTERS)
+
+    return patch.object(support, "_exceeds_max_tensor_rank", staticmethod(exceeds))
 
 
 def _moving_uint8(module: str) -> AbstractContextManager[object]:
