@@ -78,7 +78,7 @@ def models(session: nox.Session) -> None:
 @nox.session
 @nox.parametrize("release", list(RELEASES), ids=list(RELEASES))
 def compat(session: nox.Session, release: str) -> None:
-    """Run the converter tests on each supported release, in an environment of its own."""
+    """Run the tests on each supported release, in an environment of its own."""
     folder = VENV if RELEASES[release] is STACK else Path(".nox", release).resolve()
     python = environment(session, *RELEASES[release], "--editable", ".[test]", folder=folder)
     (packages,) = folder.glob("lib/python*/site-packages")
@@ -88,7 +88,7 @@ def compat(session: nox.Session, release: str) -> None:
     if release == "2.15" and not (packages / "torch_tensorrt").exists():
         environment(session, "--no-deps", "torch-tensorrt==2.15.0", folder=folder)
         turn_into_rtx(packages)
-    session.run(python, "-m", "pytest", *ON_EVERY_CORE, *(session.posargs or ["tests/converters"]))
+    session.run(python, "-m", "pytest", *ON_EVERY_CORE, *session.posargs)
 
 
 def turn_into_rtx(packages: Path) -> None:

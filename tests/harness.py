@@ -62,7 +62,11 @@ class Case:
     tolerance: float = 0
     dynamic_only: bool = False  # With static shapes, PyTorch folds `uses` away.
     reference: Callable | None = None  # Where `fn` itself is under test.
-    needs_torch: str = "2.11"  # The first tested release that can trace it.
+    needs_torch: str = "2.11"  # Before it, PyTorch or a stock converter fails on this row.
+
+    def skip_if_too_old(self):
+        if torch.__version__ < self.needs_torch:
+            pytest.skip(f"PyTorch or stock Torch-TensorRT fails on this before {self.needs_torch}")
 
     def axes(self):
         """For each input, the (factor, letter) of each axis. A static axis has no letter."""
@@ -201,6 +205,7 @@ class Compiled:
 @contextmanager
 def compiled(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
     """`torch.compile` may compile again at any call, so the module is used inside this block."""
+    row.skip_if_too_old()
     converted, networks = set(), []
     convert, construct = registry.Converter.__call__, TRTInterpreter._construct_trt_network_def
 
@@ -240,8 +245,6 @@ def assert_same(actual, expected, tolerance=0, where=""):
 
 def assert_one_engine(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
     """One engine, nothing left to PyTorch, the pack's converter used, and eager's answers."""
-    if torch.__version__ < row.needs_torch:
-        pytest.skip(f"PyTorch cannot trace this before {row.needs_torch}")
     with compiled(row, entry, shapes, device, **settings) as model:
         assert [str(node.target) for node in model.result.left_to_pytorch] == []
         assert len(model.result.engines) == 1

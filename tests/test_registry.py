@@ -109,7 +109,9 @@ def test_wrong_kind_of_operator_is_explained(_, target, message):
         converter(target)
 
 
-CROPPED_BY_STOCK = case("to_multiple", lambda x: F.pad(x, (0, -x.shape[-1] % 4)), "b,w")
+CROPPED_BY_STOCK = case(
+    "to_multiple", lambda x: F.pad(x, (0, -x.shape[-1] % 4)), "b,w", needs_torch="2.14"
+)
 
 
 @each([CROPPED_BY_STOCK], ENTRY_POINTS)

@@ -55,7 +55,7 @@ GUARDS = [
     guarded("ratio", lambda x: x + 1 if x.shape[0] / x.shape[1] < 0.9 else x * 3, "h,w"),
     guarded("either", lambda x: x + 1 if (len_(x) > 3) | (x.shape[1] > 9) else x * 3, "h,w"),
     guarded("torch._check", checked, "h,w"),
-    guarded("a count of pieces", lambda x: sum(p.sum() > 0 for p in x.split(5, 1)), "2,w"),
+    guarded("a count of pieces", lambda x: sum((p.sum() > 0).long() for p in x.split(5, 1)), "2,w"),
     guarded("squeeze", lambda x: x.squeeze() * 2, "b,w"),
 ]
 

@@ -52,7 +52,7 @@ ROWS = [
     case("as_strided", lambda x, y: x.as_strided((n(y), 3), (4, 1))),
     case("reshape", lambda x, y: x.reshape(n(y), -1)),
     case("resize", lambda x, y: F.interpolate(x, x.shape[2] - n(y))),
-    case("divide", lambda x, y: x[..., : 8 // (x.shape[2] - n(y))]),
+    case("divide", lambda x, y: x[..., : 8 // (x.shape[2] - n(y))], needs_torch="2.14"),
     case("arange", lambda x, y: torch.arange(n(y), x.shape[2], device=x.device)),
     case("zeros", lambda x, y: x.new_zeros(x.shape[2] - n(y))),
 ]
@@ -79,6 +79,7 @@ def test_condition_that_ties_two_sizes_is_warned_about_or_enforced():
 
 
 def sweep(row, guards):
+    row.skip_if_too_old()
     specs = [ranged(1, 4, (1, 8, 9)), ranged((1, 4, 9))]
     with compiling(DEVICE) as result:
         if guards == "enforced":

@@ -9,13 +9,13 @@ from ..harness import DEVICE, assert_one_engine, case, each
 torch.manual_seed(0)
 
 
-def row(name, fn, *inputs, tolerance=2e-5):
+def row(name, fn, *inputs, tolerance=2e-5, **options):
     if isinstance(fn, nn.Module):
         for tensor in fn.state_dict().values():
             if tensor.is_floating_point():
                 tensor.uniform_(0.05, 0.4)
         fn = fn.eval().requires_grad_(False).to(DEVICE)
-    return case(name, fn, *inputs, tolerance=tolerance)
+    return case(name, fn, *inputs, tolerance=tolerance, **options)
 
 
 def attend(q, mask=None, **options):
@@ -47,9 +47,9 @@ ROWS = [
     row("softmax", lambda x: x.softmax(1) + x.log_softmax(-1), "b,c,t"),
     row("matmul", lambda x: x @ x.mT, "b,c,t"),
     row("matrix_vector", lambda x, y: x @ y, "c,t", "t"),
-    row("attention", attend, "b,2,t,8"),
-    row("attention_causal", lambda q: attend(q, is_causal=True), "b,2,t,8"),
-    row("attention_masked", attend, "b,2,t,8", "b,1,t,t"),
+    row("attention", attend, "b,2,t,8", needs_torch="2.14"),
+    row("attention_causal", lambda q: attend(q, is_causal=True), "b,2,t,8", needs_torch="2.14"),
+    row("attention_masked", attend, "b,2,t,8", "b,1,t,t", needs_torch="2.14"),
     row("activations", lambda x: [f(x * 3) for f in ACTIVATIONS], "b,t"),
     row("unary", lambda x: [f(x) for f in UNARY] + [x.abs().sqrt().log()], "b,t"),
     row("reductions", lambda x: (x.sum(1), x.amax((0, 2)), x.mean(2, True), x.var(1)), "b,3,t"),
