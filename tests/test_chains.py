@@ -149,6 +149,7 @@ FINDS = [
         "assigned(x, slice(0, 0), x.flip(0)[:0])",
         "torchtrt_dyn.functional.mirror_pad(x, (x.shape[0], -x.shape[0] % 3), 'symmetric')",
     ),
+    found("im2col of nothing", [(2, 4, 7), (1, 4, 6), N], "x[:, :-1]", "F.unfold(x, 2, padding=2)"),
     found("sections of 1", [(2, 2, 2), (1, 3, 4)], "x.tensor_split(3, -1)[1]", "x.unsqueeze(1)"),
 ]
 

@@ -43,6 +43,8 @@ def _has_no_use_for_indices(node: Node) -> bool:
 )
 def adaptive_max_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> list[Tensor]:
     """adaptive_max_pool, without indices"""
+    if x.rank == len(output_size) + 2:
+        net.require(less(0, x.shape[1]), "there must be a channel")
     return [_pool(net, x, output_size, Reduce.MAX)]
 
 

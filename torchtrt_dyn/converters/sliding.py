@@ -72,6 +72,10 @@ def pooling(net: Builder, x: Tensor | Unpadded, *_: Any, **__: Any) -> Tensor:
     """max_pool and avg_pool: 1-D, unbatched, dynamic channels, ceil_mode, or after a pad"""
     kind = trt.PoolingType.MAX if net.node.target in MAX_POOLS else trt.PoolingType.AVERAGE
 
+    if isinstance(x, Tensor) and (own := window_of(net.node)):
+        for n in x.shape[-len(own.slides) :]:
+            net.require(less(0, n), "a pooled axis must not be empty")
+
     def pool(x: Tensor, window: Window) -> Tensor:
         rank = len(window.slides)
         lead = x.shape[:-rank]

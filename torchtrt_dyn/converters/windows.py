@@ -43,6 +43,8 @@ def im2col(
 ) -> Tensor:
     """F.unfold"""
     (kh, kw), (dh, dw), (ph, pw), (sh, sw) = map(_pair, (kernel_size, dilation, padding, stride))
+    for n in x.shape[-3:]:
+        net.require(less(0, n), "only the batch may be empty")
     x = constant_pad(net, x, (pw, pw, ph, ph))
     *lead, c, h, w = x.shape
     rows = _window_count(net, h, (kh - 1) * dh + 1, sh)
@@ -71,6 +73,7 @@ def col2im(
     columns = _window_count(net, w + 2 * pw, (kw - 1) * dw + 1, sw)
     net.require(equal(blocks, rows * columns), "the number of blocks must fit the output size")
     net.require(equal(channels % (kh * kw), 0), "the kernel's area must divide the channels")
+    net.require(less(0, channels), "there must be a channel")
     images = prod(lead) * (channels // (kh * kw))
 
     x = net.cast(x, torch.int32) if dtype == torch.bool else x
