@@ -150,6 +150,7 @@ FINDS = [
         "torchtrt_dyn.functional.mirror_pad(x, (x.shape[0], -x.shape[0] % 3), 'symmetric')",
     ),
     found("im2col of nothing", [(2, 4, 7), (1, 4, 6), N], "x[:, :-1]", "F.unfold(x, 2, padding=2)"),
+    found("a length that is 0 only at the second example", [(3, 6, 6)], "torch.cat([x, x[5:]])"),
     found("sections of 1", [(2, 2, 2), (1, 3, 4)], "x.tensor_split(3, -1)[1]", "x.unsqueeze(1)"),
 ]
 

@@ -122,7 +122,7 @@ def guards_hold_at_opt(graph: Graph, sizes: InputSizes, violations: Iterable[Vio
     conditions = [g.condition for g in guards if getattr(g.condition, "lts", None) != 1]
     conditions += [v.guard.condition for v in violations if v.is_enforced]
     # Lowering may yet pin these.
-    conditions += [sympy.Eq(n, 1) for n, example in short_lengths(graph).items() if example == 1]
+    conditions += [sympy.Eq(n, example) for n, example in short_lengths(graph).items()]
     return all(sizes.env.replace(c).xreplace(opt) != sympy.false for c in conditions)
 
 
