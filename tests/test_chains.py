@@ -1,7 +1,10 @@
 import os
 
 import pytest
+import torch
 from hypothesis import Phase, given, settings
+
+from torchtrt_dyn.errors import EngineError, UsageError
 
 from .chains import Chain, assert_promise, chains
 
@@ -150,7 +153,12 @@ FINDS = [
         "torchtrt_dyn.functional.mirror_pad(x, (x.shape[0], -x.shape[0] % 3), 'symmetric')",
     ),
     found("im2col of nothing", [(2, 4, 7), (1, 4, 6), N], "x[:, :-1]", "F.unfold(x, 2, padding=2)"),
-    found("a length that is 0 only at the second example", [(3, 6, 6)], "torch.cat([x, x[5:]])"),
+    found(
+        "a length that is 0 only at the second example",
+        [(3, 6, 6), (3, 6, 6)],
+        "torch.cat([x, x[5:]])",
+        "x.flip(0)",
+    ),
     found("sections of 1", [(2, 2, 2), (1, 3, 4)], "x.tensor_split(3, -1)[1]", "x.unsqueeze(1)"),
 ]
 
@@ -158,3 +166,19 @@ FINDS = [
 @pytest.mark.parametrize("chain", FINDS)
 def test_what_the_long_run_found(chain):
     assert_promise(chain)
+
+
+@pytest.mark.xfail(
+    torch.__version__ >= "2.14",
+    raises=UsageError,
+    reason="lowering assumes that the tensor is not empty",
+)
+def test_assignment_to_a_tensor_that_is_empty_at_opt():
+    steps = ["x.tile(s[0] - 2, 1)", "x.transpose(0, 1)", "assigned(x, (..., 1), 1)", "x[:3]"]
+    assert_promise(Chain([(1, 2, 4), (4, 4, 4), (3, 5, 6)], "float32", [*steps, "x.flip(0)"]))
+
+
+@pytest.mark.xfail(raises=EngineError, reason="the builder fails with an internal error")
+def test_uint8_result_that_is_always_empty():
+    steps = ["x[:, : -s[0] % 3]", "x.expand(0, *x.shape)", "x.narrow_copy(-2, 0, -s[0] % 3)"]
+    assert_promise(Chain([(1, 3, 6), (1, 1, 1)], "uint8", [*steps, "x.flip(0)"]))
