@@ -190,24 +190,9 @@ def is_shape_inference(x: torch.Tensor) -> bool:
     return isinstance(x, FakeTensor) and get_proxy_mode() is None
 
 
-def repair_loaded_sizes(program: ExportedProgram) -> None:
-    """`torch.export.load` files a derived size such as `2*s0` as if it were a symbol.
-
-    PyTorch's own decomposition then crashes on the entry, and `s0` has lost its example value.
-    """
+def shape_env_of(program: ExportedProgram) -> ShapeEnv | None:
     fake_mode = _detect_fake_mode_from_gm(program.graph_module)
-    if fake_mode is None or (env := fake_mode.shape_env) is None:
-        return
-    for derived in [expr for expr in env.var_to_range if not expr.is_Symbol]:
-        del env.var_to_range[derived]
-    for node in program.graph.find_nodes(op="placeholder"):
-        for size in getattr(node.meta.get("val"), "shape", ()):
-            if isinstance(size, torch.SymInt) and size.node.hint is not None:
-                lost = size.node.expr.free_symbols - env.backed_var_to_val.keys()
-                if len(lost) == len(size.node.expr.free_symbols) == 1:
-                    (root,) = lost
-                    for example in sympy.solve(size.node.expr - size.node.hint, root):
-                        env.backed_var_to_val[root] = example
+    return None if fake_mode is None else fake_mode.shape_env
 
 
 @contextmanager

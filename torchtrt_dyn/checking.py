@@ -10,11 +10,11 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from . import frames
-from ._compat import repair_loaded_sizes, without_checks
+from ._compat import without_checks
 from .comparison import Outcome, Verdict, compare, tolerance
 from .engines import default_device
 from .errors import Blocker, NotVerifiedError, UsageError, summary
-from .input_sizes import Point
+from .input_sizes import Point, repair_loaded_sizes
 from .nodes import tensors_of
 from .report import Report
 from .request import Request

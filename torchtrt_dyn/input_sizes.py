@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from ._compat import PythonPrinter, int_oo, torch_tensorrt
+from ._compat import PythonPrinter, int_oo, shape_env_of, torch_tensorrt
 from .intervals import traced_bounds
 from .nodes import traced
 
@@ -64,6 +64,23 @@ def axes_of(placeholders: Iterable[Node]) -> Iterator[Axis]:
             yield from (Axis(node, index, size) for index, size in enumerate(value.shape))
         elif isinstance(value, torch.SymInt):
             yield Axis(node, None, value)
+
+
+def repair_loaded_sizes(program: ExportedProgram) -> None:
+    """`torch.export.load` files a derived size such as `2*s0` as if it were a symbol.
+
+    PyTorch's own decomposition then crashes on the entry, and `s0` has lost its example value.
+    """
+    if (env := shape_env_of(program)) is None:
+        return
+    for derived in [expr for expr in env.var_to_range if not expr.is_Symbol]:
+        del env.var_to_range[derived]
+    for axis in axes_of(program.graph.find_nodes(op="placeholder")):
+        hint = axis.size.node.hint if isinstance(axis.size, torch.SymInt) else None
+        if hint is not None and len(axis.expr.free_symbols) == 1:
+            for root in axis.expr.free_symbols - env.backed_var_to_val.keys():
+                examples = sympy.solve(axis.expr - hint, root)
+                env.backed_var_to_val.update((root, example) for example in examples)
 
 
 def spans_of(spec: object) -> list[Span]:

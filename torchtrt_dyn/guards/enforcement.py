@@ -9,16 +9,9 @@ from unittest.mock import patch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from .._compat import (
-    compiler,
-    keeping_sizes_apart,
-    pytree,
-    refit,
-    repair_loaded_sizes,
-    with_own_graph,
-)
+from .._compat import compiler, keeping_sizes_apart, pytree, refit, with_own_graph
 from ..errors import UsageError, warn
-from ..input_sizes import InputSizes, spans_of
+from ..input_sizes import InputSizes, repair_loaded_sizes, spans_of
 from ..limits import refuse_huge_tensors
 from ..lowering.profiles import building_profiles_for
 from ..switch import setting
