@@ -26,8 +26,8 @@ def _stderr_discarded() -> Iterator[None]:
 def main() -> int:
     try:
         with _stderr_discarded():
-            from torchtrt_dyn import cli
+            from torchtrt_dyn.cli import commands
     except ImportError as error:
         print(f"torchtrt-dyn: {error}", file=sys.stderr)
         return 2
-    return cli.main()
+    return commands.main()

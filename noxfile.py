@@ -106,10 +106,11 @@ def turn_into_rtx(packages: Path) -> None:
 
 @nox.session
 def ruff(session: nox.Session) -> None:
-    """Lint all code, and check its format."""
+    """Lint all code, and check its format and the direction of its imports."""
     python = project(session, "lint")
     session.run(python, "-m", "ruff", "check", ".")
     session.run(python, "-m", "ruff", "format", "--check", ".")
+    session.run(str(Path(python).with_name("lint-imports")), "--no-cache")
 
 
 @nox.session

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from torchtrt_dyn import display, files
 from torchtrt_dyn._compat import torch_tensorrt, trt
-from torchtrt_dyn.cli import quiet
+from torchtrt_dyn.checking import display, files
+from torchtrt_dyn.cli.commands import quiet
 
 from . import building, running, tables
 

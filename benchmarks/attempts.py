@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from torch.export import ExportedProgram
 
 import torchtrt_dyn
-from tests.cost import Cost, measuring
-from tests.harness import Case, export
-from torchtrt_dyn.checking import check_program
-from torchtrt_dyn.comparison import Verdict
-from torchtrt_dyn.report import Report
+from testbed.cost import Cost, measuring
+from testbed.rows import Case, export
+from torchtrt_dyn.checking.check import check_program
+from torchtrt_dyn.checking.comparison import Verdict
+from torchtrt_dyn.checking.report import Report
 
 ONE_ENGINE = "one engine"
 

@@ -7,10 +7,10 @@ from statistics import geometric_mean
 import torch
 import torch.nn.functional as F
 
-from tests.acceptance import ACCEPTANCE
-from tests.cost import Cost, measuring
-from tests.foldable import FOLDABLE
-from tests.harness import Case, case, compiled
+from testbed.acceptance import ACCEPTANCE
+from testbed.cost import Cost, measuring
+from testbed.foldable import FOLDABLE
+from testbed.rows import Case, case, compiled
 
 from .attempts import ONE_ENGINE, Pair, attempt_case, side
 from .results import Result, Target

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from torchtrt_dyn import display
+from torchtrt_dyn.checking import display
 
 
 @dataclass

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch.export import ExportedProgram
 
 import torchtrt_dyn
-from tests.acceptance import ACCEPTANCE
-from tests.harness import DEVICE, Function, export, ranged
+from testbed.acceptance import ACCEPTANCE
+from testbed.rows import DEVICE, Function, export, ranged
 from torchtrt_dyn._compat import torch_tensorrt
 
 from .attempts import ONE_ENGINE, attempt_both, side

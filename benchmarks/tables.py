@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torchtrt_dyn.files import write_whole
+from torchtrt_dyn.checking.files import write_whole
 
 from .results import Result, cell
 

@@ -14,8 +14,8 @@ from torch.export import ExportedProgram
 from torchvision.models import segmentation, swin_transformer
 
 import torchtrt_dyn
-from tests.harness import DEVICE, ranged
-from tests.models import SpectralGate, Spectrogram
+from testbed.models import SpectralGate, Spectrogram
+from testbed.rows import DEVICE, ranged
 
 from .attempts import Pair, attempt_both
 

@@ -3,8 +3,8 @@
 import torch
 
 from torchtrt_dyn._compat import ConversionContext, torch_tensorrt, trt
-from torchtrt_dyn.dtypes import TO_TENSORRT
-from torchtrt_dyn.layers import Layers
+from torchtrt_dyn.network.dtypes import TO_TENSORRT
+from torchtrt_dyn.network.layers import Layers
 from torchtrt_dyn.offline.network import Network
 from torchtrt_dyn.releases import answering_device_queries
 

@@ -15,10 +15,9 @@ import torch.nn.functional as F
 from hypothesis import strategies as st
 
 import torchtrt_dyn
+from testbed.rows import CPU, DEVICE, SETTINGS, Function, assert_same, ranged
 from torchtrt_dyn._compat import MOVES_INT8_AND_FP8, torch_tensorrt
-from torchtrt_dyn.engines import compiling
-
-from .harness import CPU, DEVICE, SETTINGS, Function, assert_same, ranged
+from torchtrt_dyn.checking.engines import compiling
 
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "int32", "int64", "bool", "uint8"]
 DTYPES += ["int8"] * MOVES_INT8_AND_FP8

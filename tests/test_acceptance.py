@@ -1,8 +1,10 @@
 import pytest
 
-from .acceptance import ACCEPTANCE
-from .cost import measuring
-from .harness import ENTRY_POINTS, assert_one_engine, compiled, each, sampled
+from testbed.acceptance import ACCEPTANCE
+from testbed.cost import measuring
+from testbed.rows import ENTRY_POINTS, assert_one_engine, compiled
+
+from .harness import each, sampled
 
 
 @pytest.mark.parametrize("entry", ENTRY_POINTS)

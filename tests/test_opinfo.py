@@ -8,10 +8,11 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import torchtrt_dyn
+from testbed.rows import DEVICE, SETTINGS, Function, answer_or_error, assert_same, ranged
 from torchtrt_dyn._compat import pytree, torch_tensorrt
-from torchtrt_dyn.engines import compiling
+from torchtrt_dyn.checking.engines import compiling
 
-from .harness import DEVICE, IS_THOROUGH, SETTINGS, Function, answer_or_error, assert_same, ranged
+from .harness import IS_THOROUGH
 
 SAMPLES_EACH = 25 if IS_THOROUGH else 1
 

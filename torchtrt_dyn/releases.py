@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from unittest.mock import patch
 
 if importlib.util.find_spec("torch_tensorrt") is None:
@@ -14,6 +15,8 @@ if importlib.util.find_spec("torch_tensorrt") is None:
 
 import torch
 
+PACKAGE = __package__
+FOLDER = Path(__file__).parent
 TESTED = "2.11, 2.14 and 2.15"
 
 
@@ -45,3 +48,7 @@ def explaining_moved_names() -> Iterator[None]:
             f"moved a private name that torchtrt_dyn needs: {error}. The pack was tested with "
             f"Torch-TensorRT {TESTED}. Install one of those, or a newer torchtrt-dyn."
         ) from error
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

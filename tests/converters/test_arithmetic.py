@@ -3,7 +3,9 @@ import operator
 import torch
 import torch.nn.functional as F
 
-from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, each_sampling
+from testbed.rows import ENTRY_POINTS, assert_one_engine, case, compiled
+
+from ..harness import each, each_sampling
 
 aten = torch.ops.aten
 

@@ -1,9 +1,10 @@
 import torch
 import torch.nn.functional as F
 
+from testbed.rows import assert_one_engine, case
 from torchtrt_dyn._compat import MOVES_INT8_AND_FP8
 
-from ..harness import assert_one_engine, case, each
+from ..harness import each
 
 DTYPES = ["half", "bfloat16", "int", "long", "bool", "uint8"]
 DTYPES += ["int8", "float8_e4m3fn"] if MOVES_INT8_AND_FP8 else []

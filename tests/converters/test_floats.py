@@ -5,9 +5,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from testbed.rows import ENTRY_POINTS, assert_one_engine, case, compiled
 from torchtrt_dyn import GuardWarning
 
-from ..harness import ENTRY_POINTS, assert_one_engine, case, compiled, each, each_sampling
+from ..harness import each, each_sampling
 
 aten = torch.ops.aten
 

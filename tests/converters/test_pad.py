@@ -2,19 +2,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from testbed.models import to_multiple
+from testbed.rows import CPU, ENTRY_POINTS, assert_one_engine, case, compiled, using
 from torchtrt_dyn._compat import MOVES_INT8_AND_FP8
 
-from ..harness import (
-    CPU,
-    ENTRY_POINTS,
-    assert_one_engine,
-    case,
-    compiled,
-    each,
-    in_every_mode,
-    using,
-)
-from ..models import to_multiple
+from ..harness import each, in_every_mode
 
 aten = torch.ops.aten
 

@@ -1,14 +1,9 @@
 import torch
 import torch.nn.functional as F
 
-from ..harness import (
-    ENTRY_POINTS,
-    assert_one_engine,
-    case,
-    each_sampling,
-    in_every_mode,
-    using,
-)
+from testbed.rows import ENTRY_POINTS, assert_one_engine, case, using
+
+from ..harness import each_sampling, in_every_mode
 
 aten = torch.ops.aten
 KERNEL = torch.linspace(-1, 1, 2 * 6).reshape(2, 6, 1, 1)

@@ -1,16 +1,9 @@
 import torch
 import torch.nn.functional as F
 
-from ..harness import (
-    CPU,
-    ENTRY_POINTS,
-    assert_one_engine,
-    case,
-    compiled,
-    each,
-    in_every_mode,
-    using,
-)
+from testbed.rows import CPU, ENTRY_POINTS, assert_one_engine, case, compiled, using
+
+from ..harness import each, in_every_mode
 
 aten = torch.ops.aten
 OPERATORS = {

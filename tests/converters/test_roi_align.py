@@ -3,23 +3,13 @@ import torch
 from torchvision.ops import roi_align
 
 import torchtrt_dyn
-from torchtrt_dyn.engines import compiling
+from testbed.cost import measuring
+from testbed.models import rois_from
+from testbed.rows import DEVICE, SETTINGS, Function, assert_one_engine, case, ranged, using
+from torchtrt_dyn.checking.engines import compiling
 from torchtrt_dyn.functional import crop_and_resize, multiscale_roi_align
 
-from ..cost import measuring
-from ..harness import (
-    DEVICE,
-    SETTINGS,
-    Function,
-    assert_one_engine,
-    case,
-    each,
-    in_every_mode,
-    ranged,
-    thorough_only,
-    using,
-)
-from ..models import rois_from
+from ..harness import each, in_every_mode, thorough_only
 
 
 def row(name, *arguments, x="b,4,h,w", **options):

@@ -1,9 +1,10 @@
 import pytest
 import torch
 
+from testbed.rows import CPU, assert_one_engine, case, using
 from torchtrt_dyn._compat import UPDATES_CACHES_IN_PLACE
 
-from ..harness import CPU, assert_one_engine, case, each, in_every_mode, using
+from ..harness import each, in_every_mode
 
 aten = torch.ops.aten
 

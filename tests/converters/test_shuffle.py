@@ -3,8 +3,10 @@ import operator
 import torch
 import torch.nn.functional as F
 
-from ..harness import assert_one_engine, case, compiled, each, in_every_mode, using
-from ..models import to_multiple
+from testbed.models import to_multiple
+from testbed.rows import assert_one_engine, case, compiled, using
+
+from ..harness import each, in_every_mode
 
 aten = torch.ops.aten
 

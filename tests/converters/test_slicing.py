@@ -1,8 +1,9 @@
 import torch
 
 import torchtrt_dyn
+from testbed.rows import assert_one_engine, case, compiled, using
 
-from ..harness import assert_one_engine, case, compiled, each, in_every_mode, using
+from ..harness import each, in_every_mode
 
 aten = torch.ops.aten
 

@@ -1,6 +1,8 @@
 import torch
 
-from ..harness import assert_one_engine, case, in_every_mode, using
+from testbed.rows import assert_one_engine, case, using
+
+from ..harness import in_every_mode
 
 aten = torch.ops.aten
 TABLE = torch.arange(12.0).reshape(1, 3, 4)

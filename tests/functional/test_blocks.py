@@ -3,10 +3,11 @@ import itertools
 import pytest
 import torch
 
+from testbed.cost import measuring
+from testbed.rows import assert_one_engine, assert_same, case
 from torchtrt_dyn.functional import depth_to_space, space_to_depth
 
-from ..cost import measuring
-from ..harness import assert_one_engine, assert_same, case, each, in_every_mode
+from ..harness import each, in_every_mode
 from . import references
 
 

@@ -3,10 +3,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from testbed.models import rois_from
+from testbed.rows import assert_one_engine, assert_same, case
 from torchtrt_dyn.functional import crop_and_resize, multiscale_roi_align
 
-from ..harness import assert_one_engine, assert_same, case, each, each_sampling, in_every_mode
-from ..models import rois_from
+from ..harness import each, each_sampling, in_every_mode
 from . import references
 
 

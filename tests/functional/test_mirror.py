@@ -1,19 +1,12 @@
 import pytest
 import torch
 
+from testbed.cost import measuring
+from testbed.rows import answer_or_error, assert_one_engine, assert_same, case, compiled
 from torchtrt_dyn import GuardWarning
 from torchtrt_dyn.functional import mirror_pad
 
-from ..cost import measuring
-from ..harness import (
-    answer_or_error,
-    assert_one_engine,
-    assert_same,
-    case,
-    compiled,
-    each,
-    in_every_mode,
-)
+from ..harness import each, in_every_mode
 from . import references
 
 MODES = ("reflect", "symmetric")

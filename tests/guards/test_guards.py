@@ -10,11 +10,8 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import torchtrt_dyn
-from torchtrt_dyn import GuardWarning, enforce_guards
-from torchtrt_dyn._compat import torch_tensorrt
-from torchtrt_dyn.engines import compiling
-
-from ..harness import (
+from testbed.models import to_multiple
+from testbed.rows import (
     CPU,
     DEVICE,
     SETTINGS,
@@ -22,11 +19,14 @@ from ..harness import (
     answer_or_error,
     case,
     compiled,
-    each,
     export,
     ranged,
 )
-from ..models import to_multiple
+from torchtrt_dyn import GuardWarning, enforce_guards
+from torchtrt_dyn._compat import torch_tensorrt
+from torchtrt_dyn.checking.engines import compiling
+
+from ..harness import each
 
 RANGES = {"h": (2, 5, 7), "w": (3, 8, 12), "b": (1, 2, 3)}
 

@@ -5,20 +5,11 @@ import torch
 import torch.nn.functional as F
 
 import torchtrt_dyn
+from testbed.rows import CPU, DEVICE, SETTINGS, Function, answer_or_error, case, compiled, ranged
 from torchtrt_dyn._compat import torch_tensorrt
-from torchtrt_dyn.engines import compiling
+from torchtrt_dyn.checking.engines import compiling
 
-from ..harness import (
-    CPU,
-    DEVICE,
-    SETTINGS,
-    Function,
-    answer_or_error,
-    case,
-    compiled,
-    each_sampling,
-    ranged,
-)
+from ..harness import each_sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchtrt_dyn.GuardWarning")
 

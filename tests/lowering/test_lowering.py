@@ -3,10 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from torchtrt_dyn._compat import ATEN_POST_LOWERING_PASSES, torch_tensorrt
-from torchtrt_dyn.engines import compiling
-
-from ..harness import (
+from testbed.models import to_multiple
+from testbed.rows import (
     CPU,
     DEVICE,
     ENTRY_POINTS,
@@ -15,9 +13,11 @@ from ..harness import (
     assert_same,
     case,
     compiled,
-    each,
 )
-from ..models import to_multiple
+from torchtrt_dyn._compat import torch_tensorrt
+from torchtrt_dyn.checking.engines import compiling
+
+from ..harness import each
 
 aten = torch.ops.aten
 KERNEL = torch.linspace(-1, 1, 4 * 3 * 3 * 3).reshape(4, 3, 3, 3)
@@ -35,7 +35,6 @@ def test_symbolic_pad_before_a_convolution(row, entry):
     assert aten.constant_pad_nd.default in assert_one_engine(row, entry).converted
 
 
-@pytest.mark.skipif("fuse_pad" not in str(ATEN_POST_LOWERING_PASSES), reason="2.11 folds no pads")
 def test_static_zero_pad_still_folds_beside_a_symbolic_one():
     def model(x):
         return convolve(F.pad(to_multiple(x, 4, "constant").relu(), (0, 1, 0, 2)))

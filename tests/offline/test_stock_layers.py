@@ -4,7 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..harness import DEVICE, assert_one_engine, case, each
+from testbed.rows import DEVICE, assert_one_engine, case
+
+from ..harness import each
 
 torch.manual_seed(0)
 

@@ -8,13 +8,12 @@ import torch
 from torch.fx import Node
 
 from .._compat import trt
-from ..builder import Builder
-from ..calculator import Unary
-from ..dim import Size, ceil_divide, equal, less, maximum, minimum
-from ..nodes import result_dtype
-from ..real import Real
-from ..registry import converter
-from ..tensor import Op, Tensor
+from ..conversion.registry import converter
+from ..graph.nodes import result_dtype
+from ..network.builder import Builder
+from ..network.tensor import Op, Tensor, Unary
+from ..sizes.dim import Size, ceil_divide, equal, less, maximum, minimum
+from ..sizes.real import Real
 from .resize import cubic_far, cubic_near, output_sizes
 
 aten = torch.ops.aten
@@ -27,7 +26,12 @@ def _is_float(node: Node) -> bool:
     return result_dtype(node).is_floating_point
 
 
-@converter(aten._upsample_bilinear2d_aa.vec, aten._upsample_bicubic2d_aa.vec, when=_is_float)
+@converter(
+    aten._upsample_bilinear2d_aa.vec,
+    aten._upsample_bicubic2d_aa.vec,
+    when=_is_float,
+    covers="interpolate (linear, cubic) with antialias",
+)
 def antialiased(
     net: Builder,
     x: Tensor,
@@ -35,13 +39,15 @@ def antialiased(
     align_corners: bool,
     factors: Sequence[float] | None,
 ) -> Tensor:
-    """interpolate (linear, cubic) with antialias"""
     sizes = output_sizes(net, x, output_size, factors)
     return antialiased_to_size(net, x, sizes, align_corners, *(factors or ()))
 
 
 @converter(
-    aten._upsample_bilinear2d_aa.default, aten._upsample_bicubic2d_aa.default, when=_is_float
+    aten._upsample_bilinear2d_aa.default,
+    aten._upsample_bicubic2d_aa.default,
+    when=_is_float,
+    covers="interpolate (linear, cubic) with antialias",
 )
 def antialiased_to_size(
     net: Builder,
@@ -51,7 +57,6 @@ def antialiased_to_size(
     scales_h: float | None = None,
     scales_w: float | None = None,
 ) -> Tensor:
-    """interpolate (linear, cubic) with antialias"""
     radius = 2 if "bicubic" in str(net.node.target) else 1
     wide = net.cast(x, torch.float32)
     sizes = output_sizes(net, x, output_size, None)

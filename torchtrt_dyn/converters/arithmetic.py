@@ -9,11 +9,11 @@ import torch
 from torch.fx import Node
 
 from .._compat import pytree
-from ..builder import Builder
-from ..dim import Size, at_most, bounds, choose, maximum, minimum
-from ..nodes import is_size
-from ..registry import converter
-from ..tensor import Tensor
+from ..conversion.registry import converter
+from ..graph.nodes import is_size
+from ..network.builder import Builder
+from ..network.tensor import Tensor
+from ..sizes.dim import Size, at_most, bounds, choose, maximum, minimum
 
 aten = torch.ops.aten
 
@@ -26,63 +26,53 @@ def _has_integer_operands(node: Node) -> bool:
 on_integers = partial(converter, when=_has_integer_operands)
 
 
-@converter(aten.sym_size.int)
+@converter(aten.sym_size.int, covers="x.shape[i]")
 def sym_size(net: Builder, x: Tensor, dim: int) -> Size:
-    """x.shape[i]"""
     return x.shape[dim]
 
 
-@converter(aten.sym_numel.default)
+@converter(aten.sym_numel.default, covers="x.numel()")
 def sym_numel(net: Builder, x: Tensor) -> Size:
-    """x.numel()"""
     return prod(x.shape)
 
 
-@on_integers(operator.add)
+@on_integers(operator.add, covers="a + b")
 def add(net: Builder, a: Size, b: Size) -> Size:
-    """a + b"""
     return a + b
 
 
-@on_integers(operator.sub)
+@on_integers(operator.sub, covers="a - b")
 def subtract(net: Builder, a: Size, b: Size) -> Size:
-    """a - b"""
     return a - b
 
 
-@on_integers(operator.mul)
+@on_integers(operator.mul, covers="a * b")
 def multiply(net: Builder, a: Size, b: Size) -> Size:
-    """a * b"""
     return a * b
 
 
-@on_integers(operator.floordiv)
+@on_integers(operator.floordiv, covers="a // b")
 def floor_divide(net: Builder, a: Size, b: Size) -> Size:
-    """a // b"""
     return a // b
 
 
-@on_integers(operator.mod)
+@on_integers(operator.mod, covers="a % b")
 def modulo(net: Builder, a: Size, b: Size) -> Size:
-    """a % b"""
     return a % b
 
 
-@on_integers(operator.neg)
+@on_integers(operator.neg, covers="-a")
 def negate(net: Builder, a: Size) -> Size:
-    """-a"""
     return -a
 
 
-@on_integers(operator.abs)
+@on_integers(operator.abs, covers="abs(a)")
 def absolute(net: Builder, a: Size) -> Size:
-    """abs(a)"""
     return maximum(a, -a)
 
 
-@on_integers(operator.pow)
+@on_integers(operator.pow, covers="a ** b")
 def power(net: Builder, a: Size, b: Size) -> Size:
-    """a ** b"""
     if isinstance(b, int):
         return prod([a] * b)
     net.require(at_most(0, b), "the exponent must not be negative")
@@ -91,20 +81,17 @@ def power(net: Builder, a: Size, b: Size) -> Size:
     return prod(choose(b // bit % 2, f, 1) for bit, f in factors if bounds(f).lower < 2**63)
 
 
-@on_integers(torch.sym_min)
+@on_integers(torch.sym_min, covers="min(a, b)")
 def sym_min(net: Builder, a: Size, b: Size) -> Size:
-    """min(a, b)"""
     return minimum(a, b)
 
 
-@on_integers(torch.sym_max)
+@on_integers(torch.sym_max, covers="max(a, b)")
 def sym_max(net: Builder, a: Size, b: Size) -> Size:
-    """max(a, b)"""
     return maximum(a, b)
 
 
-@on_integers(torch.sym_sum)
+@on_integers(torch.sym_sum, covers="sum(sizes)")
 def sym_sum(net: Builder, *terms: Size | Sequence[Size]) -> Size:
-    """sum(sizes)"""
     total: Size = sum(pytree.tree_leaves(terms))
     return total

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from ..builder import Builder
-from ..dim import Size, at_most, choose, less, maximum
-from ..nodes import is_condition, is_size
-from ..real import CEIL, FLOOR, Operand, Real
-from ..registry import converter
+from ..conversion.registry import converter
+from ..graph.nodes import is_condition, is_size
+from ..network import rounding
+from ..network.builder import Builder
+from ..sizes.dim import Size, at_most, choose, less, maximum
+from ..sizes.real import CEIL, FLOOR, Operand, Real
 from .floats import is_from_sizes
 
 # Each is asked of the difference's floor and its ceiling, which for integers are the same.
@@ -30,41 +31,43 @@ def _on_conditions(node: Node) -> bool:
     return all(map(is_condition, node.args))
 
 
-@converter(*_COMPARISONS, when=lambda node: all(map(is_from_sizes, node.args)))
+@converter(
+    *_COMPARISONS, when=lambda node: all(map(is_from_sizes, node.args)), covers="< <= > >= == !="
+)
 def compare(net: Builder, a: Operand, b: Operand) -> Size:
-    """< <= > >= == !="""
     if isinstance(a, Size) and isinstance(b, Size):
         return _COMPARISONS[net.node.target](a - b, a - b)
     gap = Real(np.subtract, (a, b))
-    return _COMPARISONS[net.node.target](net.to_integer(gap, FLOOR), net.to_integer(gap, CEIL))
+    return _COMPARISONS[net.node.target](
+        rounding.to_integer(net, gap, FLOOR), rounding.to_integer(net, gap, CEIL)
+    )
 
 
-@converter(operator.and_, when=_on_conditions)
+@converter(operator.and_, when=_on_conditions, covers="a & b")
 def and_(net: Builder, a: Size, b: Size) -> Size:
-    """a & b"""
     return a * b
 
 
-@converter(operator.or_, when=_on_conditions)
+@converter(operator.or_, when=_on_conditions, covers="a | b")
 def or_(net: Builder, a: Size, b: Size) -> Size:
-    """a | b"""
     return maximum(a, b)
 
 
-@converter(torch.sym_not, when=_on_conditions)
+@converter(torch.sym_not, when=_on_conditions, covers="not a")
 def sym_not(net: Builder, a: Size) -> Size:
-    """not a"""
     return 1 - a
 
 
-@converter(torch.sym_ite, when=lambda node: is_size(node) or is_condition(node))
+@converter(
+    torch.sym_ite,
+    when=lambda node: is_size(node) or is_condition(node),
+    covers="a if condition else b",
+)
 def sym_ite(net: Builder, condition: Size, then: Size, otherwise: Size) -> Size:
-    """a if condition else b"""
     return choose(condition, then, otherwise)
 
 
-@converter(torch.ops.aten._assert_scalar.default)
+@converter(torch.ops.aten._assert_scalar.default, covers="a guard, under enforce_guards()")
 def assert_scalar(net: Builder, condition: Size, message: str) -> list[Size]:
-    """a guard, under enforce_guards()"""
     net.require(condition, message)
     return []

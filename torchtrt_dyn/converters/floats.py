@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from ..builder import Builder
-from ..dim import Size
-from ..nodes import is_float, is_size, result_dtype
-from ..real import CEIL, FLOOR, ROUND, TRUNC, Operand, Real, Rounding
-from ..registry import converter, is_claimed
-from ..tensor import Tensor
+from ..conversion.registry import converter, is_claimed
+from ..graph.nodes import is_float, is_size, result_dtype
+from ..network.builder import Builder
+from ..network.rounding import to_integer
+from ..network.tensor import Tensor
+from ..sizes.dim import Size
+from ..sizes.real import CEIL, FLOOR, ROUND, TRUNC, Operand, Real, Rounding
 
 aten = torch.ops.aten
 
@@ -52,30 +53,30 @@ def _has_such_operands(node: Node) -> bool:
 on_floats = partial(converter, when=lambda node: is_float(node) and _has_such_operands(node))
 
 
-@on_floats(*_FUNCTIONS)
+@on_floats(*_FUNCTIONS, covers="the same with floats; a / b, sqrt")
 def calculate(net: Builder, *operands: Operand) -> Real:
-    """the same with floats; a / b, sqrt"""
     if net.node.target is operator.pow and isinstance(operands[1], float) and operands[1] == 0.5:
         return Real(np.sqrt, operands[:1])
     return Real(_FUNCTIONS[net.node.target], operands)
 
 
-@on_floats(torch.sym_float)
+@on_floats(torch.sym_float, covers="float(a)")
 def sym_float(net: Builder, a: Operand) -> Operand:
-    """float(a)"""
     return a
 
 
-@on_floats(operator.neg)
+@on_floats(operator.neg, covers="-a")
 def negate(net: Builder, a: Operand) -> Real:
-    """-a"""
     return Real(np.subtract, (0, a))
 
 
-@converter(*_ROUNDINGS, when=lambda node: is_size(node) and _has_such_operands(node))
-def to_integer(net: Builder, a: Operand, digits: None = None) -> Size:
-    """floor, ceil, trunc, int, round"""
-    return net.to_integer(a, _ROUNDINGS[net.node.target])
+@converter(
+    *_ROUNDINGS,
+    when=lambda node: is_size(node) and _has_such_operands(node),
+    covers="floor, ceil, trunc, int, round",
+)
+def round_(net: Builder, a: Operand, digits: None = None) -> Size:
+    return to_integer(net, a, _ROUNDINGS[net.node.target])
 
 
 _WITH_TENSORS: dict[Any, Callable[[Tensor, Operand], Tensor]] = {
@@ -91,8 +92,11 @@ def _has_symbolic_float(node: Node) -> bool:
     return isinstance(other, Node) and is_float(other) and is_claimed(other) and not node.kwargs
 
 
-@converter(*_WITH_TENSORS, when=_has_symbolic_float)
+@converter(
+    *_WITH_TENSORS,
+    when=_has_symbolic_float,
+    covers="a tensor and a float from sizes, as in x * n ** -0.5",
+)
 def with_tensor(net: Builder, x: Tensor, other: Operand) -> Tensor:
-    """a tensor and a float from sizes, as in x * n ** -0.5"""
     result = _WITH_TENSORS[net.node.target](net.cast(x, torch.float32), other)
     return net.cast(result, result_dtype(net.node))

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import torch
 
 from .._compat import trt
-from ..builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
-from ..dim import Size, at_most, less, maximum, minimum
-from ..registry import converter
-from ..tensor import Number, Tensor
+from ..conversion.registry import converter
+from ..network.builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
+from ..network.tensor import Number, Tensor
+from ..sizes.dim import Size, at_most, less, maximum, minimum
 
 aten = torch.ops.aten
 
 
-@converter(aten.constant_pad_nd.default)
+@converter(aten.constant_pad_nd.default, covers="pad (constant)")
 def constant_pad(net: Builder, x: Tensor, pad: Sequence[Size], value: Number = 0) -> Tensor:
-    """pad (constant)"""
     for n, before, after in zip(reversed(x.shape), pad[::2], pad[1::2], strict=False):
         kept = n + minimum(before, 0) + minimum(after, 0)
         net.require(at_most(0, kept), "a negative amount must not crop more than its axis")
@@ -23,26 +22,29 @@ def constant_pad(net: Builder, x: Tensor, pad: Sequence[Size], value: Number = 0
 
 
 @converter(
-    aten.reflection_pad1d.default, aten.reflection_pad2d.default, aten.reflection_pad3d.default
+    aten.reflection_pad1d.default,
+    aten.reflection_pad2d.default,
+    aten.reflection_pad3d.default,
+    covers="pad (reflect)",
 )
 def reflection_pad(net: Builder, x: Tensor, padding: Sequence[Size]) -> Tensor:
-    """pad (reflect)"""
     for n, amount in _lengths_and_amounts(x, padding):
         net.require(less(amount, n), "a reflection must be narrower than its axis")
     return _not_empty(net, _pad(net, x, padding, REFLECT), padding)
 
 
 @converter(
-    aten.replication_pad1d.default, aten.replication_pad2d.default, aten.replication_pad3d.default
+    aten.replication_pad1d.default,
+    aten.replication_pad2d.default,
+    aten.replication_pad3d.default,
+    covers="pad (replicate)",
 )
 def replication_pad(net: Builder, x: Tensor, padding: Sequence[Size]) -> Tensor:
-    """pad (replicate)"""
     return _not_empty(net, _pad(net, _not_empty(net, x, padding), padding, CLAMP), padding)
 
 
-@converter(aten._pad_circular.default)
+@converter(aten._pad_circular.default, covers="pad (circular)")
 def circular_pad(net: Builder, x: Tensor, pad: Sequence[Size]) -> Tensor:
-    """pad (circular)"""
     for n, amount in _lengths_and_amounts(x, pad):
         net.require(at_most(amount, n), "circular padding cannot wrap more than once")
     # Unlike the other modes, this one crops first and then reads only what is left.

@@ -6,11 +6,11 @@ import torch
 from torch.fx import Node
 
 from .._compat import trt
-from ..builder import Builder, with_axis
-from ..dim import Size, always_equal, ceil_divide, less, maximum, minimum
-from ..nodes import arguments, is_dynamic, tensors_of
-from ..registry import converter
-from ..tensor import Op, Tensor
+from ..conversion.registry import converter
+from ..graph.nodes import arguments, is_dynamic, tensors_of
+from ..network.builder import Builder, with_axis
+from ..network.tensor import Op, Tensor
+from ..sizes.dim import Size, always_equal, ceil_divide, less, maximum, minimum
 
 aten = torch.ops.aten
 Reduce = trt.ReduceOperation
@@ -26,10 +26,12 @@ def _is_no_plain_pooling(node: Node) -> bool:
 
 
 @converter(
-    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=_is_no_plain_pooling
+    aten._adaptive_avg_pool2d.default,
+    aten._adaptive_avg_pool3d.default,
+    when=_is_no_plain_pooling,
+    covers="adaptive_avg_pool",
 )
 def adaptive_avg_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> Tensor:
-    """adaptive_avg_pool"""
     wide = net.cast(x, torch.float32)
     return net.cast(_pool(net, wide, output_size, Reduce.AVG), x.dtype)
 
@@ -39,10 +41,12 @@ def _has_no_use_for_indices(node: Node) -> bool:
 
 
 @converter(
-    aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default, when=_has_no_use_for_indices
+    aten.adaptive_max_pool2d.default,
+    aten.adaptive_max_pool3d.default,
+    when=_has_no_use_for_indices,
+    covers="adaptive_max_pool, without indices",
 )
 def adaptive_max_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> list[Tensor]:
-    """adaptive_max_pool, without indices"""
     if x.rank == len(output_size) + 2:
         net.require(less(0, x.shape[1]), "there must be a channel")
     return [_pool(net, x, output_size, Reduce.MAX)]

@@ -5,20 +5,19 @@ from math import prod
 
 import torch
 
-from ..builder import Builder, with_axis
-from ..dim import Size, always_equal, less, maximum
-from ..nodes import tensors_of
-from ..registry import converter
-from ..tensor import Tensor
+from ..conversion.registry import converter
+from ..graph.nodes import tensors_of
+from ..network.builder import Builder, with_axis
+from ..network.tensor import Tensor
+from ..sizes.dim import Size, always_equal, less, maximum
 
 aten = torch.ops.aten
 
 
 # Stock's decomposition of `view` must stay: PyTorch retraces a view against strides that the
 # decompositions before it have changed.
-@converter(aten._reshape_copy.default)
+@converter(aten._reshape_copy.default, covers="view, reshape, flatten")
 def reshape(net: Builder, x: Tensor, size: Sequence[Size]) -> Tensor:
-    """view, reshape, flatten"""
     shape = list(size)
     for axis, n in enumerate(size):
         if always_equal(n, -1):
@@ -35,22 +34,19 @@ def _inferred(net: Builder, axis: int, total: Size, others: Size) -> Size:
     return total // maximum(others, 1)
 
 
-@converter(aten.permute.default)
+@converter(aten.permute.default, covers="permute, transpose, movedim")
 def permute(net: Builder, x: Tensor, dims: Sequence[int]) -> Tensor:
-    """permute, transpose, movedim"""
     return net.permute(x, dims)
 
 
-@converter(aten.unsqueeze.default)
+@converter(aten.unsqueeze.default, covers="unsqueeze")
 def unsqueeze(net: Builder, x: Tensor, dim: int) -> Tensor:
-    """unsqueeze"""
     axis = dim % (x.rank + 1)
     return net.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-@converter(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+@converter(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, covers="squeeze")
 def squeeze(net: Builder, x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-    """squeeze"""
     (example,) = tensors_of(net.node.all_input_nodes[0])
     dims = range(x.rank) if dim is None else [dim] if isinstance(dim, int) else dim
     axes = {axis % x.rank for axis in dims} if x.rank else set()
@@ -58,15 +54,13 @@ def squeeze(net: Builder, x: Tensor, dim: int | Sequence[int] | None = None) -> 
     return net.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in gone])
 
 
-@converter(aten.clone.default)
+@converter(aten.clone.default, covers="clone, contiguous")
 def clone(net: Builder, x: Tensor, memory_format: torch.memory_format | None = None) -> Tensor:
-    """clone, contiguous"""
     return x
 
 
-@converter(aten.cat.default)
+@converter(aten.cat.default, covers="cat, stack")
 def cat(net: Builder, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """cat, stack"""
     (example,) = tensors_of(net.node)
     # A 1-D empty tensor may stand among tensors of any rank.
     parts = [net.cast(x, example.dtype) for x in tensors if x.rank == example.ndim]

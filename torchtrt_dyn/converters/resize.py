@@ -8,15 +8,15 @@ import sympy
 import torch
 
 from .._compat import FloorDiv, Mod, PythonMod, trt
-from ..builder import Builder
-from ..calculator import Unary
-from ..dim import Size, at_most, equal, less, maximum
-from ..input_sizes import expression_of
-from ..nodes import tensors_of
-from ..real import FLOOR, Real
-from ..registry import converter
-from ..sweep import always_holds
-from ..tensor import Op, Tensor
+from ..conversion.registry import converter
+from ..graph.input_sizes import expression_of
+from ..graph.nodes import tensors_of
+from ..network import rounding, spatial
+from ..network.builder import Builder
+from ..network.tensor import Op, Tensor, Unary
+from ..sizes.dim import Size, at_most, equal, less, maximum
+from ..sizes.real import FLOOR, Real
+from ..sizes.sweep import always_holds
 
 aten = torch.ops.aten
 Mode = trt.InterpolationMode
@@ -25,11 +25,15 @@ Grid = trt.ResizeCoordinateTransformation
 _CUBIC_COEFFICIENT = -0.75
 
 
-@converter(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
+@converter(
+    aten.upsample_nearest1d.vec,
+    aten.upsample_nearest2d.vec,
+    aten.upsample_nearest3d.vec,
+    covers="interpolate (nearest)",
+)
 def nearest(
     net: Builder, x: Tensor, output_size: Sequence[Size] | None, factors: Sequence[float] | None
 ) -> Tensor:
-    """interpolate (nearest)"""
     return _resize(net, x, output_size, factors, Mode.NEAREST, Grid.ASYMMETRIC)
 
 
@@ -37,11 +41,11 @@ def nearest(
     aten._upsample_nearest_exact1d.vec,
     aten._upsample_nearest_exact2d.vec,
     aten._upsample_nearest_exact3d.vec,
+    covers="interpolate (nearest-exact)",
 )
 def nearest_exact(
     net: Builder, x: Tensor, output_size: Sequence[Size] | None, factors: Sequence[float] | None
 ) -> Tensor:
-    """interpolate (nearest-exact)"""
     return _resize(net, x, output_size, factors, Mode.NEAREST, Grid.HALF_PIXEL)
 
 
@@ -50,6 +54,7 @@ def nearest_exact(
     aten.upsample_bilinear2d.vec,
     aten.upsample_trilinear3d.vec,
     aten.upsample_bicubic2d.vec,
+    covers="interpolate (linear, cubic)",
 )
 def smooth(
     net: Builder,
@@ -58,7 +63,6 @@ def smooth(
     align_corners: bool,
     factors: Sequence[float] | None,
 ) -> Tensor:
-    """interpolate (linear, cubic)"""
     mode = Mode.CUBIC if net.node.target is aten.upsample_bicubic2d.vec else Mode.LINEAR
     grid = Grid.ALIGN_CORNERS if align_corners else Grid.HALF_PIXEL
     return _resize(net, x, output_size, factors, mode, grid)
@@ -77,13 +81,14 @@ def _resize(
     # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
     steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)
     if steps_agree and _builder_can_resize(net, x):
-        rounding = "HALF_UP" if grid == Grid.HALF_PIXEL else "FLOOR"
-        return net.resize(
+        tie = "HALF_UP" if grid == Grid.HALF_PIXEL else "FLOOR"
+        return spatial.resize(
+            net,
             x,
             (*x.shape[:2], *sizes),
             resize_mode=mode,
             coordinate_transformation=grid,
-            nearest_rounding=getattr(trt.ResizeRoundMode, rounding),
+            nearest_rounding=getattr(trt.ResizeRoundMode, tie),
             cubic_coeff=_CUBIC_COEFFICIENT,
         )
     x = x if mode == Mode.NEAREST else net.cast(x, torch.float32)
@@ -109,7 +114,7 @@ def output_sizes(
     net: Builder, x: Tensor, sizes: Sequence[Size] | None, factors: Sequence[float] | None
 ) -> list[Size]:
     scaled = zip(x.shape[2:], factors or (), strict=False)
-    sizes = sizes or [net.to_integer(Real(np.multiply, pair), FLOOR) for pair in scaled]
+    sizes = sizes or [rounding.to_integer(net, Real(np.multiply, pair), FLOOR) for pair in scaled]
     for n in (*x.shape[1:], *sizes):
         net.require(less(0, n), "the input's and the output's sizes must be positive")
     # The builder fails if a size that the assertion refuses is negative at an end of the profile.

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import torch
 
 from .._compat import trt
-from ..builder import Builder
-from ..calculator import Unary
-from ..dim import Size, less
-from ..registry import converter
-from ..tensor import Op, Tensor
+from ..conversion.registry import converter
+from ..network.builder import Builder
+from ..network.tensor import Op, Tensor, Unary
+from ..sizes.dim import Size, less
 
 # Adaptive samples are over half a pixel apart, so 4 at most reach a pixel. Two are for rounding.
 _NEARBY_SAMPLES = 6
@@ -36,7 +35,6 @@ def roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """torchvision.ops.roi_align"""
     batch, _, h, w = x.shape
     net.require(less(0, batch * h * w), "the feature map must not be empty")
     rois = net.reshape(net.cast(rois, torch.float32), (*rois.shape, 1))
@@ -126,4 +124,6 @@ def _onto_map(net: Builder, at: Tensor, length: Size) -> tuple[Tensor, Tensor]:
 if importlib.util.find_spec("torchvision"):
     import torchvision  # noqa: F401
 
-    converter(torch.ops.torchvision.roi_align.default)(roi_align)
+    converter(torch.ops.torchvision.roi_align.default, covers="torchvision.ops.roi_align")(
+        roi_align
+    )

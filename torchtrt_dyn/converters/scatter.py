@@ -7,11 +7,11 @@ import torch
 from torch.fx import Node
 
 from .._compat import UPDATES_CACHES_IN_PLACE
-from ..builder import FILL, Builder, with_axis
-from ..dim import Size, always_equal, equal, less, minimum
-from ..nodes import arguments, is_dynamic
-from ..registry import converter, decomposition
-from ..tensor import Tensor
+from ..conversion.registry import converter, decomposition
+from ..graph.nodes import arguments, is_dynamic
+from ..network.builder import FILL, Builder, with_axis
+from ..network.tensor import Tensor
+from ..sizes.dim import Size, always_equal, equal, less, minimum
 from .slicing import diagonal_span, ending_in, position, span
 
 aten = torch.ops.aten
@@ -36,7 +36,7 @@ def _is_no_cache_write(node: Node) -> bool:
     return not (is_inside and cache.op == "placeholder" and UPDATES_CACHES_IN_PLACE)
 
 
-@converter(aten.slice_scatter.default, when=_is_no_cache_write)
+@converter(aten.slice_scatter.default, when=_is_no_cache_write, covers="x[a:b:c] = y")
 def slice_scatter(
     net: Builder,
     x: Tensor,
@@ -46,7 +46,6 @@ def slice_scatter(
     end: Size | None = None,
     step: Size = 1,
 ) -> Tensor:
-    """x[a:b:c] = y"""
     net.require(less(0, step), "the step must be positive")
     return _assign(net, x, src, dim, *span(x.shape[dim], start, end, step), step)
 
@@ -77,9 +76,8 @@ def spread(net: Builder, x: Tensor, axis: int, step: Size) -> Tensor:
     return net.reshape(rows, with_axis(x.shape, axis, x.shape[axis] * step))
 
 
-@converter(aten.select_scatter.default)
+@converter(aten.select_scatter.default, covers="x[i] = y")
 def select_scatter(net: Builder, x: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
-    """x[i] = y"""
     first = position(net, index, x.shape[dim])
     row = net.reshape(net.cast(src, x.dtype), with_axis(x.shape, dim, 1))
     one = net.scalar(True, torch.bool, x.rank)
@@ -94,11 +92,10 @@ def _cache_write_as_slice(x: torch.Tensor, src: torch.Tensor, dim: int, index: i
     return x.slice_scatter(src.unsqueeze(dim), dim, first, first + 1)
 
 
-@converter(aten.diagonal_scatter.default)
+@converter(aten.diagonal_scatter.default, covers="x.diagonal().copy_(y)")
 def diagonal_scatter(
     net: Builder, x: Tensor, src: Tensor, offset: Size = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
-    """x.diagonal().copy_(y)"""
     order = ending_in(x.rank, dim1, dim2)
     x = net.permute(x, order)
     *lead, h, w = x.shape
@@ -107,8 +104,7 @@ def diagonal_scatter(
     return net.reshape(flat, x.shape, then_permute=[order.index(axis) for axis in range(x.rank)])
 
 
-@converter(aten.copy.default)
+@converter(aten.copy.default, covers="copy_, and the right side of an assignment")
 def copy(net: Builder, x: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
-    """copy_, and the right side of an assignment"""
     src = net.reshape(src, src.shape[max(src.rank - x.rank, 0) :])
     return net.broadcast(net.cast(src, x.dtype), x.shape)

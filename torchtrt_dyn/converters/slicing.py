@@ -8,11 +8,11 @@ from math import prod
 import torch
 from torch.fx import Node
 
-from ..builder import WRAP, Builder, with_axis
-from ..dim import Size, at_most, ceil_divide, choose, clamp, equal, less, maximum, minimum
-from ..nodes import traced
-from ..registry import converter, is_converted_by_pack
-from ..tensor import Tensor
+from ..conversion.registry import converter, is_converted_by_pack
+from ..graph.nodes import traced
+from ..network.builder import WRAP, Builder, with_axis
+from ..network.tensor import Tensor
+from ..sizes.dim import Size, at_most, ceil_divide, choose, clamp, equal, less, maximum, minimum
 
 aten = torch.ops.aten
 
@@ -35,7 +35,7 @@ def _from_start(index: Size, n: Size) -> Size:
     return choose(less(index, 0), index + n, index)
 
 
-@converter(aten.slice.Tensor)
+@converter(aten.slice.Tensor, covers="x[a:b:c], narrow")
 def slice_(
     net: Builder,
     x: Tensor,
@@ -44,49 +44,45 @@ def slice_(
     end: Size | None = None,
     step: Size = 1,
 ) -> Tensor:
-    """x[a:b:c], narrow"""
     net.require(less(0, step), "the step must be positive")
     step = minimum(step, 2**31 - 1)  # No axis is longer, and TensorRT takes no larger stride.
     return net.along(x, dim, *span(x.shape[dim], start, end, step), step)
 
 
-@converter(aten.narrow_copy.default)
+@converter(aten.narrow_copy.default, covers="narrow_copy")
 def narrow_copy(net: Builder, x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
-    """narrow_copy"""
     first = _from_start(start, x.shape[dim])
     is_inside = at_most(0, first) * at_most(0, length) * at_most(first + length, x.shape[dim])
     net.require(is_inside, "the part must lie inside its axis")
     return net.along(x, dim, first, maximum(length, 0))
 
 
-@converter(aten.select.int)
+@converter(aten.select.int, covers="x[i]")
 def select(net: Builder, x: Tensor, dim: int, index: Size) -> Tensor:
-    """x[i]"""
     row = net.along(x, dim, position(net, index, x.shape[dim]), 1)
     return net.reshape(row, with_axis(x.shape, dim))
 
 
-@converter(aten.unbind.int)
+@converter(aten.unbind.int, covers="unbind")
 def unbind(net: Builder, x: Tensor, dim: int = 0) -> list[Tensor]:
-    """unbind"""
     rows = split_with_sizes(net, x, [1] * _traced_count(net), dim)
     return [net.reshape(row, with_axis(x.shape, dim)) for row in rows]
 
 
-@converter(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
+@converter(
+    aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default, covers="split by a list"
+)
 def split_with_sizes(
     net: Builder, x: Tensor, split_sizes: Sequence[Size], dim: int = 0
 ) -> list[Tensor]:
-    """split by a list"""
     net.require(equal(sum(split_sizes), x.shape[dim]), "the sizes must add up to the axis")
     net.require(prod(at_most(0, n) for n in split_sizes), "no size may be negative")
     starts = accumulate(split_sizes, initial=0)
     return [net.along(x, dim, start, n) for start, n in zip(starts, split_sizes, strict=False)]
 
 
-@converter(aten.split.Tensor, aten.unsafe_split.Tensor)
+@converter(aten.split.Tensor, aten.unsafe_split.Tensor, covers="split by a number, chunk")
 def split(net: Builder, x: Tensor, split_size: Size, dim: int = 0) -> list[Tensor]:
-    """split by a number, chunk"""
     whole = _traced_count(net) - 1
     rest = x.shape[dim] - whole * split_size
     is_last = at_most(rest, split_size) * maximum(less(0, rest), equal(whole * split_size, 0))
@@ -104,24 +100,21 @@ def _reads_our_list(node: Node) -> bool:
     return is_converted_by_pack(node.all_input_nodes[0])
 
 
-@converter(operator.getitem, when=_reads_our_list)
+@converter(operator.getitem, when=_reads_our_list, covers="one of several results")
 def getitem(net: Builder, pieces: Sequence[Tensor], index: int) -> Tensor:
-    """one of several results"""
     return pieces[index]
 
 
-@converter(aten.flip.default)
+@converter(aten.flip.default, covers="flip, rot90")
 def flip(net: Builder, x: Tensor, dims: Sequence[int]) -> Tensor:
-    """flip, rot90"""
     flipped = {dim % max(x.rank, 1) for dim in dims}
     start = [maximum(n - 1, 0) if axis in flipped else 0 for axis, n in enumerate(x.shape)]
     stride = [-1 if axis in flipped else 1 for axis in range(x.rank)]
     return net.window(x, start=start, size=x.shape, stride=stride)
 
 
-@converter(aten.roll.default)
+@converter(aten.roll.default, covers="roll")
 def roll(net: Builder, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor:
-    """roll"""
     if not dims:
         return net.reshape(roll(net, net.reshape(x, [prod(x.shape)]), shifts, [0]), x.shape)
     start: list[Size] = [0] * x.rank
@@ -131,9 +124,8 @@ def roll(net: Builder, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = 
     return net.window(x, start=start, size=x.shape, outside=WRAP)
 
 
-@converter(aten.diagonal.default)
+@converter(aten.diagonal.default, covers="diagonal")
 def diagonal(net: Builder, x: Tensor, offset: Size = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """diagonal"""
     x = net.permute(x, ending_in(x.rank, dim1, dim2))
     *lead, h, w = x.shape
     return net.along(net.reshape(x, (*lead, h * w)), -1, *diagonal_span(h, w, offset), w + 1)
@@ -152,16 +144,14 @@ def diagonal_span(h: Size, w: Size, offset: Size) -> tuple[Size, Size]:
     return minimum(length, 1) * (row * w + column), length
 
 
-@converter(aten.gather.default)
+@converter(aten.gather.default, covers="gather, take_along_dim")
 def gather(net: Builder, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    """gather, take_along_dim"""
     source, positions = net.with_rank(x, 1), net.with_rank(index, 1)
     source = net.window(source, size=with_axis(positions.shape, dim, source.shape[dim]))
     return net.reshape(net.gather_elements(source, dim, positions), index.shape)
 
 
-@converter(aten.index_select.default)
+@converter(aten.index_select.default, covers="index_select")
 def index_select(net: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """index_select"""
     result = net.gather(net.with_rank(x, 1), dim, net.with_rank(index, 1))
     return result if x.rank else net.reshape(result, ())

@@ -5,27 +5,25 @@ from math import prod
 
 import torch
 
-from ..builder import WRAP, Builder
-from ..dim import Size, always_equal, at_most
-from ..registry import converter
-from ..tensor import Tensor
+from ..conversion.registry import converter
+from ..network.builder import WRAP, Builder
+from ..network.tensor import Tensor
+from ..sizes.dim import Size, always_equal, at_most
 
 aten = torch.ops.aten
 
 
-@converter(aten.repeat.default)
+@converter(aten.repeat.default, covers="tile, repeat")
 def repeat(net: Builder, x: Tensor, repeats: Sequence[Size]) -> Tensor:
-    """tile, repeat"""
     x = net.with_rank(x, len(repeats))
     net.require(prod(at_most(0, k) for k in repeats), "no count may be negative")
     return net.window(x, size=[n * k for n, k in zip(x.shape, repeats, strict=True)], outside=WRAP)
 
 
-@converter(aten.repeat_interleave.self_int)
+@converter(aten.repeat_interleave.self_int, covers="repeat_interleave by a number")
 def repeat_interleave(
     net: Builder, x: Tensor, repeats: Size, dim: int | None = None, output_size: Size | None = None
 ) -> Tensor:
-    """repeat_interleave by a number"""
     net.require(at_most(0, repeats), "the count must not be negative")
     shape = x.shape if dim is not None and x.rank else (prod(x.shape),)
     axis = (dim or 0) % len(shape)
@@ -35,9 +33,8 @@ def repeat_interleave(
     return net.reshape(x, (*before, n * repeats, *after))
 
 
-@converter(aten.expand.default)
+@converter(aten.expand.default, covers="expand, expand_as, broadcast_to")
 def expand(net: Builder, x: Tensor, size: Sequence[Size], implicit: bool = False) -> Tensor:
-    """expand, expand_as, broadcast_to"""
     x = net.with_rank(x, len(size))
     size = [n if always_equal(m, -1) else m for n, m in zip(x.shape, size, strict=True)]
     net.require(prod(at_most(0, n) for n in size), "no size may be negative")

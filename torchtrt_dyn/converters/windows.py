@@ -6,21 +6,20 @@ from math import prod
 import torch
 
 from .._compat import trt
-from ..builder import FILL, Builder, with_axis
-from ..dim import Size, always_equal, at_most, ceil_divide, equal, less, maximum
-from ..layouts import memory_order
-from ..nodes import tensors_of
-from ..registry import converter
-from ..tensor import Tensor
+from ..conversion.registry import converter
+from ..graph.layouts import memory_order
+from ..graph.nodes import tensors_of
+from ..network.builder import FILL, Builder, with_axis
+from ..network.tensor import Tensor
+from ..sizes.dim import Size, always_equal, at_most, ceil_divide, equal, less, maximum
 from .pad import constant_pad
 from .scatter import spread
 
 aten = torch.ops.aten
 
 
-@converter(aten.unfold.default)
+@converter(aten.unfold.default, covers="Tensor.unfold")
 def unfold(net: Builder, x: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
-    """Tensor.unfold"""
     if not x.rank:
         return net.along(net.with_rank(x, 1), 0, 0, size)
     axis = dimension % x.rank
@@ -32,7 +31,7 @@ def unfold(net: Builder, x: Tensor, dimension: int, size: Size, step: Size) -> T
     return net.permute(x, (*range(axis + 1), *range(axis + 2, x.rank), axis + 1))
 
 
-@converter(aten.im2col.default)
+@converter(aten.im2col.default, covers="F.unfold")
 def im2col(
     net: Builder,
     x: Tensor,
@@ -41,7 +40,6 @@ def im2col(
     padding: Sequence[int],
     stride: Sequence[int],
 ) -> Tensor:
-    """F.unfold"""
     (kh, kw), (dh, dw), (ph, pw), (sh, sw) = map(_pair, (kernel_size, dilation, padding, stride))
     for n in x.shape[-3:]:
         net.require(less(0, n), "only the batch may be empty")
@@ -56,7 +54,7 @@ def im2col(
     return net.reshape(x, (*lead, c * kh * kw, rows * columns))
 
 
-@converter(aten.col2im.default)
+@converter(aten.col2im.default, covers="F.fold")
 def col2im(
     net: Builder,
     x: Tensor,
@@ -66,7 +64,6 @@ def col2im(
     padding: Sequence[int],
     stride: Sequence[int],
 ) -> Tensor:
-    """F.fold"""
     (kh, kw), (dh, dw), (ph, pw), (sh, sw) = map(_pair, (kernel_size, dilation, padding, stride))
     (h, w), (*lead, channels, blocks), dtype = output_size, x.shape, x.dtype
     rows = _window_count(net, h + 2 * ph, (kh - 1) * dh + 1, sh)
@@ -101,7 +98,7 @@ def _overlap_add(net: Builder, x: Tensor, dilation: int, stride: int) -> Tensor:
     return net.reshape(x, (lead, length * stride, trail))
 
 
-@converter(aten.as_strided.default)
+@converter(aten.as_strided.default, covers="as_strided")
 def as_strided(
     net: Builder,
     x: Tensor,
@@ -109,7 +106,6 @@ def as_strided(
     stride: Sequence[Size],
     storage_offset: Size | None = None,
 ) -> Tensor:
-    """as_strided"""
     (example,) = tensors_of(net.node.all_input_nodes[0])
     order = memory_order(example)
     assert order is not None  # `support` leaves other layouts to PyTorch.

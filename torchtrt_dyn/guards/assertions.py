@@ -10,9 +10,9 @@ from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
 from .._compat import PythonReferenceAnalysis, sympy_interp
-from ..frames import location
-from ..input_sizes import Axis, InputSizes
-from ..nodes import traced
+from ..graph.frames import location
+from ..graph.input_sizes import Axis, InputSizes
+from ..graph.nodes import traced
 from .record import PREFIX
 from .violations import Violation
 

@@ -11,9 +11,9 @@ from torch.fx import GraphModule, Node
 
 from .._compat import compiler, keeping_sizes_apart, pytree, refit, with_own_graph
 from ..errors import UsageError, warn
-from ..input_sizes import InputSizes, repair_loaded_sizes, spans_of
-from ..limits import refuse_huge_tensors
-from ..lowering.profiles import building_profiles_for
+from ..graph.input_sizes import InputSizes, repair_loaded_sizes, spans_of
+from ..graph.limits import refuse_huge_tensors
+from ..patches.profiles import building_profiles_for
 from ..switch import setting
 from .assertions import assert_guards, assert_relations
 from .record import Record, read_program

@@ -17,10 +17,10 @@ from torch.fx import Node
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, guard_or_false
 
-from .. import frames
 from .._compat import TracingContext, canonicalize_bool_expr, saved_guards
-from ..input_sizes import Span, expression_of
-from ..nodes import arguments, model_frame, tensors_of, traced
+from ..graph import frames
+from ..graph.input_sizes import Span, expression_of
+from ..graph.nodes import arguments, model_frame, tensors_of, traced
 
 aten = torch.ops.aten
 

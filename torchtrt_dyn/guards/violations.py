@@ -10,10 +10,10 @@ from torch import SymInt
 from torch.fx import Graph
 
 from ..errors import Blocker
-from ..frames import location
-from ..input_sizes import InputSizes, Point, Span, expression_of
-from ..nodes import tensors_of
-from ..sweep import MAX_POINTS, Values, evaluate_expression
+from ..graph.frames import location
+from ..graph.input_sizes import InputSizes, Point, Span, expression_of
+from ..graph.nodes import tensors_of
+from ..sizes.sweep import MAX_POINTS, Values, evaluate_expression
 from .record import Guard, Origin, Record
 
 

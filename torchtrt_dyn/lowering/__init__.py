@@ -1,1 +1,1 @@
-"""Changes to Torch-TensorRT's lowering that let the pack's operators reach their converters."""
+"""Graph passes."""

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..builder import MAX_RANK
-from ..nodes import tensors_of, traced
-from .editing import erase_unused, insert_before
+from ..graph.editing import erase_unused, insert_before
+from ..graph.nodes import tensors_of, traced
+from ..network.builder import MAX_RANK
 
 aten = torch.ops.aten
 RESHAPE = aten._reshape_copy.default

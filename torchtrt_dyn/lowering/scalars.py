@@ -10,8 +10,8 @@ from unittest.mock import patch
 from torch.fx import Graph, Node
 
 from .._compat import TRTPartitioner
-from ..nodes import cannot_cross_engines
-from .editing import erase_unused
+from ..graph.editing import erase_unused
+from ..graph.nodes import cannot_cross_engines
 
 
 def give_each_user_its_own_scalars(graph: Graph) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .._compat import ConversionContext, pytree, trt
-from ..dtypes import TO_TORCH
 from ..errors import EngineError, NotVerifiedError
+from ..network.dtypes import TO_TORCH
 from .layers import EVALUATORS
 from .layers.base import Layer
 from .loops import Loop, Values

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ..._compat import trt
-from ...dtypes import TO_TORCH
 from ...errors import EngineError, NotVerifiedError
+from ...network.dtypes import TO_TORCH
 
 Evaluator = TypeVar("Evaluator", bound=Callable[..., Any])
 Choice = TypeVar("Choice")

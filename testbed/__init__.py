@@ -1,0 +1,1 @@
+"""Cases, models and instruments that the tests and the benchmark share."""

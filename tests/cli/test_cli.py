@@ -1,0 +1,184 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+
+import torchtrt_dyn
+from testbed.rows import CPU, DEVICE, Function, case, export
+from torchtrt_dyn.cli.commands import main
+from torchtrt_dyn.conversion.registry import CONVERTERS
+from torchtrt_dyn.graph.nodes import operator_name
+
+ORIGIN = "CPU evaluation" if DEVICE == CPU else "GPU"
+PAD = case("pad", lambda x: F.pad(x, (0, -x.shape[-1] % 4)), "b,2*c,w")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(program, name="model.pt2"):
+        is_program = isinstance(program, torch.export.ExportedProgram)
+        torch.export.save(program if is_program else export(program, device=CPU), tmp_path / name)
+        return str(tmp_path / name)
+
+    return save
+
+
+@pytest.fixture
+def check(capsys):
+    def run(*args):
+        code = main(["check", "--json", *args])
+        return code, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def verdicts(report):
+    return {run["verdict"] for run in report["runs"]}
+
+
+def test_sound_program(saved, check, tmp_path):
+    plan = tmp_path / "model.plan"
+    code, report = check(saved(PAD), "--save-engine", str(plan))
+    assert (code, report["ok"], report["engines"], report["blockers"]) == (0, True, 1, [])
+    assert report["values_from"] == ORIGIN
+    assert verdicts(report) == {"agrees"}
+    shapes = [shape for run in report["runs"] for shape in run["inputs"].values()]
+    assert shapes[0] == [1, 4, 6] and shapes[-1] == [4, 12, 48] and len(shapes) > 4
+    assert report["saved_engine"] == str(plan) and plan.stat().st_size > 1000
+    assert {file.name for file in tmp_path.iterdir()} == {"model.pt2", "model.plan"}
+
+
+def test_loaded_program_with_a_derived_size_can_be_checked_in_python(saved):
+    report = torchtrt_dyn.check(torch.export.load(saved(PAD)))
+    assert report.ok, report
+
+
+def test_wrong_engine_is_a_finding_and_is_not_saved(saved, check, tmp_path):
+    plan = tmp_path / "model.plan"
+    plan.write_bytes(b"earlier")
+    with torchtrt_dyn.disabled():
+        code, report = check(saved(PAD), "--save-engine", str(plan))
+    assert code == 1 and "differs" in verdicts(report)
+    assert report["saved_engine"] is None and plan.read_bytes() == b"earlier"
+
+
+def test_operator_left_to_pytorch_is_a_finding(saved, capsys):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            red = 1
+            return x.relu().tile([red] * 9)[0].lgamma()
+
+    assert main(["check", saved(case("split", Model(), "b,t"))]) == 1
+    out = capsys.readouterr().out
+    assert ORIGIN in out and "at most 8 axes" in out and "aten.lgamma.default" in out
+    assert "test_cli.py:" in out and "tile([red] * 9)[0]" in out
+
+
+def test_dropped_branch_is_a_finding(saved, check):
+    row = case(
+        "branch", lambda x: F.pad(x, (0, 1)) if x.shape[0] * x.shape[1] % 2 else x + 1, "h,w"
+    )
+    code, report = check(saved(row))
+    assert code == 1 and [blocker["kind"] for blocker in report["blockers"]] == ["guard"]
+    assert "not verified" in verdicts(report)
+
+
+@pytest.mark.skipif(DEVICE != CPU, reason="a GPU runs every layer")
+def test_layer_that_the_evaluation_lacks_is_not_a_pass(saved, check, monkeypatch):
+    from torchtrt_dyn.offline.layers import EVALUATORS
+
+    monkeypatch.delitem(EVALUATORS, "SOFTMAX")
+    code, report = check(saved(case("softmax", lambda x: x.softmax(1), "b,t")))
+    assert code == 1 and verdicts(report) == {"not verified"}
+
+
+def test_huge_size_is_not_run_and_not_a_pass(saved, check):
+    code, report = check(
+        saved(
+            case("huge", lambda x: x.tile(2, 1), "h,w", ranges=dict.fromkeys("hw", (2, 9, 10**5)))
+        )
+    )
+    assert code == 1 and verdicts(report) == {"agrees", "not verified"}
+
+
+def test_keywords_constants_and_token_ids(saved, check):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Embedding(5, 3)
+
+        def forward(self, ids, count, *, offsets):
+            return {"out": self.table(ids).tile(count, 1) + offsets["shift"]}
+
+    args, kwargs = (torch.tensor([0, 4, 2]), 2), {"offsets": {"shift": torch.ones(3)}}
+    sizes = {"ids": {0: Dim("n", max=9)}, "count": None, "offsets": {"shift": None}}
+    code, report = check(saved(torch.export.export(Model(), args, kwargs, dynamic_shapes=sizes)))
+    assert (code, verdicts(report)) == (0, {"agrees"}), report
+
+
+def test_static_program(saved, check):
+    code, report = check(saved(export(PAD, "static", CPU)))
+    assert (code, len(report["runs"])) == (0, 1)
+
+
+def assert_refused(capsys, args, cause):
+    assert main(["check", *map(str, args)]) == 2
+    out, err = capsys.readouterr()
+    assert out == "" and len(err.splitlines()) == 1 and cause in err, err
+
+
+def test_unreadable_files(tmp_path, saved, capsys):
+    path = tmp_path / "[bold]model.pt2"
+    assert_refused(capsys, [path], "[bold]model.pt2': No such file")
+    assert_refused(capsys, [tmp_path], "Is a directory")
+    path.touch()
+    assert_refused(capsys, [path], "empty")
+    path.write_text("weights")
+    assert_refused(capsys, [path], "torch.export.save")
+    torch.save({"weight": torch.ones(1)}, path)
+    assert_refused(capsys, [path], "torch.export.save")
+    with zipfile.ZipFile(saved(PAD)) as whole, zipfile.ZipFile(path, "w") as damaged:
+        for name in whole.namelist():
+            damaged.writestr(name, b"{" if "/models/" in name else whole.read(name))
+    assert_refused(capsys, [path], "Cannot load")
+
+
+def test_size_with_no_upper_bound(saved, capsys):
+    sizes = (({1: Dim("length")},),)
+    program = torch.export.export(Function(torch.relu), (torch.ones(2, 5),), dynamic_shapes=sizes)
+    assert_refused(capsys, [saved(program)], "inputs_0.shape[1] has no upper bound")
+
+
+def test_bad_destination_is_refused_before_the_build(tmp_path, saved, capsys):
+    model = saved(PAD)
+    assert_refused(capsys, [model, "--save-engine", tmp_path / "no" / "plan"], "does not exist")
+    assert_refused(capsys, [model, "--save-engine", tmp_path], "folder")
+    assert_refused(capsys, [model, "--save-engine", model], "it is the model")
+
+
+def test_command_prints_one_line_for_a_missing_file(tmp_path):
+    launch = "import sys, _torchtrt_dyn_launcher as l; sys.exit(l.main())"
+    command = [sys.executable, "-c", launch, "check", str(tmp_path / "missing.pt2")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+
+
+def test_demo_compares_the_pack_with_stock(capsys):
+    assert main(["demo"]) == 0
+    out = capsys.readouterr().out
+    ours, stock = out.split("Stock Torch-TensorRT")
+    assert ORIGIN in ours and "Engines: 1" in ours and ours.count("agrees") >= 5
+    assert "failed" in stock or "crashes" in stock or "differs" in stock
+
+
+def test_ops_lists_the_registry(capsys):
+    assert main(["ops"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    listed = {line.split()[0] for line in lines}
+    assert {operator_name(entry.target) for entry in CONVERTERS} <= listed
+    assert any("aten.repeat.default" in line and "tile" in line for line in lines)

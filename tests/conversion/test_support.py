@@ -1,0 +1,63 @@
+"""What TensorRT cannot express runs in PyTorch, with a reason, and is still right."""
+
+import logging
+
+import torch
+import torch.nn.functional as F
+
+from testbed.rows import ENTRY_POINTS, assert_one_engine, case, compiled
+from torchtrt_dyn.conversion.support import OBSTACLE
+
+from ..harness import each
+
+RANK_9 = (2, 1, 1, 1, 1, 1, 1, 1, 2)
+REASONS = {
+    "rank_9": "at most 8 axes",
+    "rank_9_inside": "at most 8 axes",
+    "double": "torch.float64",
+    "short": "torch.int16",
+    "uint8_sum": "torch.uint8",
+    "uint8_made_by_stock": "torch.uint8",
+}
+ROWS = [
+    case("rank_9", lambda x: x.tile(RANK_9), "b,t"),
+    case("rank_9_inside", lambda x: (x.relu().tile(RANK_9) + 1).amax((0, 1)).abs(), "b,t"),
+    case("double", lambda x: F.pad(x, (1, 2), value=0.1) * 3, "b,t:double"),
+    case("short", lambda x: F.pad(x.short(), (1, 2), "circular"), "b,c,t:int"),
+    case(
+        "uint8_sum",
+        lambda x: F.pad(x, (1, 2), value=200) + F.pad(x, (2, 1), value=200),
+        "b,t:uint8",
+    ),
+    case("uint8_made_by_stock", lambda x: x.maximum(x.flip(1)).tile(2, 1), "b,t:uint8"),
+]
+
+
+@each(ROWS, ENTRY_POINTS)
+def test_left_to_pytorch(row, entry):
+    with compiled(row, entry) as model:
+        reasons = [node.meta.get(OBSTACLE, "") for node in model.result.left_to_pytorch]
+        assert any(REASONS[row.name] in reason for reason in reasons)
+        for sizes in row.sweep(model.letters):
+            model.assert_matches_eager(sizes)
+
+
+def test_warning_has_the_operator_the_sizes_and_the_line(caplog):
+    with caplog.at_level(logging.WARNING), compiled(ROWS[0], "compile"):
+        (message,) = [r.getMessage() for r in caplog.records if r.name == "torchtrt_dyn"]
+    assert "aten.repeat.default(float32[s" in message
+    assert "test_support.py:" in message and "x.tile(RANK_9)" in message
+
+
+def test_truncate_double_keeps_doubles_in_the_engine():
+    table = torch.tensor([[0.5, 2.0]], dtype=torch.float64)
+    row = case("table", lambda x: table.to(x.device).repeat(x.shape[0], 1).float() + x, "b,2")
+    assert torch.ops.aten.repeat.default in assert_one_engine(row, truncate_double=True).converted
+
+
+def test_pad_of_a_tensor_that_stock_made_narrower_than_traced():
+    def positions(x):
+        ramp = torch.arange(4, device=x.device).repeat(x.shape[0])
+        return torch.constant_pad_nd(ramp, (1, 1), 2**40)
+
+    assert_one_engine(case("positions", positions, "t"))

@@ -1,0 +1,170 @@
+"""Values on their way between Torch-TensorRT's interpreter and a converter of the pack."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.fx import Node
+
+from .._compat import ConversionContext, TRTInterpreter, pytree, trt
+from ..graph.nodes import is_condition, is_size, traced
+from ..network.builder import Builder
+from ..network.dtypes import carrier
+from ..network.layers import Layers
+from ..network.shape_tensors import ShapeTensors
+from ..network.tensor import Number, Tensor
+from ..sizes.dim import Size, bounds
+from ..sizes.intervals import INT32, INT64, Interval, traced_interval
+from ..sizes.real import Real
+from ..sizes.sweep import surely_varies
+
+_ANY_LENGTH = Interval(0, 2**62)  # Below the 2**63 - 1 that stands for an open slice.
+
+
+class Bridge:
+    """The pack's view of one network: what it knows about each node's value."""
+
+    def __init__(self, ctx: ConversionContext) -> None:
+        self._layers = Layers(ctx)
+        self._sizes = ShapeTensors(self._layers)
+        self._net = Builder(self._layers, self._sizes)
+        self._values: dict[Node, Any] = {}
+        self._output_names: set[str] = set()
+
+    @classmethod
+    def of(cls, ctx: ConversionContext) -> "Bridge":
+        if not hasattr(ctx, "torchtrt_dyn"):
+            ctx.torchtrt_dyn = cls(ctx)
+        bridge: Bridge = ctx.torchtrt_dyn
+        return bridge
+
+    def call(self, function: Callable[..., Any], node: Node, args: Any, kwargs: Any) -> Any:
+        """Run a converter on the interpreter's arguments, and remember its result."""
+        sources, nesting = pytree.tree_flatten((node.args, node.kwargs))
+        operands = list(map(self._take, sources, nesting.flatten_up_to((args, kwargs))))
+        args, kwargs = nesting.unflatten(_with_shared_sizes(sources, operands))
+        result = function(self._net, *args, **kwargs)
+        if not all(isinstance(leaf, Tensor | Number) for leaf in pytree.tree_leaves(result)):
+            raise TypeError(f"the converter returned {result}, not tensors or sizes")
+        if isinstance(result, Tensor):
+            result = self._conform(result, traced(node))
+        self._values[node] = result
+        return result
+
+    def hand_over(self, node: Node) -> Any:
+        """A node's result as stock converters and the engine's outputs expect it."""
+        is_output = any(user.op == "output" for user in node.users)
+        return pytree.tree_map(lambda x: self._give(x, node, is_output), self._values[node])
+
+    def as_output(self, source: object, value: Any) -> Any:
+        if not isinstance(value, trt.ITensor):
+            return value
+        # Stock's `x.sum() + 1` has the shape [1], where eager's has none.
+        if getattr(traced(source), "ndim", None) == 0 and len(value.shape):
+            return self._layers.add("shuffle", value, reshape_dims=())
+        # The interpreter renames its outputs, and drops one that repeats.
+        if value.is_network_input or value.name in self._output_names:
+            value = self._layers.add("identity", value)
+        self._output_names.add(value.name)
+        return value
+
+    def _take(self, source: object, value: Any) -> Any:
+        if not isinstance(source, Node):
+            return value
+        if source not in self._values:
+            is_integer = is_size(source) or is_condition(source)
+            take = self._take_size if is_integer else self._take_tensor
+            self._values[source] = take(source, value)
+        return self._values[source]
+
+    def _take_size(self, source: Node, value: Any) -> Size:
+        if not isinstance(value, trt.ITensor):
+            return int(value)
+        example = traced(source)
+        if isinstance(example, int):
+            return example
+        limits = Interval(0, 1) if is_condition(source) else INT64
+        return self._sizes.value(value, source.name, traced_interval(example, limits))
+
+    def _take_tensor(self, source: Node, value: Any) -> Tensor:
+        example = traced(source)
+        assert isinstance(example, torch.Tensor)
+        if not isinstance(value, trt.ITensor):
+            constant = torch.as_tensor(value, device="cpu").to(carrier(example.dtype))
+            value = self._layers.constant(constant.contiguous())
+        # Stock converters do not always keep to the traced dtype, nor to a scalar's rank.
+        wide = self._layers.cast(value, carrier(example.dtype))
+        lengths = example.shape if example.ndim == len(wide.shape) else [None] * len(wide.shape)
+        shape = tuple(
+            n if n >= 0 else self._axis(source, wide, i, lengths[i])
+            for i, n in enumerate(wide.shape)
+        )
+        return self._conform(Tensor(wide, shape, example.dtype, self._net), example)
+
+    def _axis(self, source: Node, x: trt.ITensor, axis: int, length: object) -> Size:
+        within = traced_interval(length, _ANY_LENGTH)
+        return self._sizes.axis(x, axis, f"{source.name}.shape[{axis}]", within)
+
+    def _conform(self, x: Tensor, example: object) -> Tensor:
+        """Show TensorRT each size that tracing found static: a convolution needs its channels.
+
+        It takes a reshape, so a size that is not what tracing found is an error, never a crop.
+        """
+        if not isinstance(example, torch.Tensor):
+            return x
+        static = {i: n for i, n in enumerate(example.shape) if isinstance(n, int)}
+        if x.rank != example.ndim:
+            if len(static) < example.ndim:
+                raise ValueError(f"got the shape {x.shape} where PyTorch has {example.shape}")
+            return self._net.reshape(x, example.shape)
+        for axis, n in static.items():
+            if isinstance(x.shape[axis], int) and x.shape[axis] != n:
+                raise ValueError(f"got the shape {x.shape} where PyTorch has {example.shape}")
+        # Tracing takes `x[:2]` to be 2 long, though the engine may be given a batch of 1.
+        shape = [
+            static[i] if i in static and not surely_varies(n) else n for i, n in enumerate(x.shape)
+        ]
+        return self._net.reshape(x, shape)
+
+    def _give(self, value: Tensor | Number, node: Node, is_output: bool) -> trt.ITensor:
+        if isinstance(value, Real | float) or isinstance(traced(node), torch.SymFloat):
+            assert not isinstance(value, Tensor)
+            return self._net.scalar(value, torch.float32).itensor
+        if not isinstance(value, Tensor):
+            # Stock converters make int32 sizes, and some can take no other.
+            narrow = not is_output and bounds(value).is_within(INT32)
+            dtype = trt.DataType.INT32 if narrow else trt.DataType.INT64
+            if is_condition(node):
+                dtype = trt.DataType.BOOL
+            return self._layers.add("cast", self._sizes.vector([value]), dtype)
+        # Only an engine's inputs and outputs may be uint8; see `support` for who reads the carrier.
+        if value.dtype == torch.float8_e4m3fn or (value.dtype == torch.uint8 and is_output):
+            return self._layers.cast(value.itensor, value.dtype)
+        # No identity layer here: one keeps TensorRT from fusing a reshape into a matrix product.
+        return value.itensor
+
+
+def conforming_outputs() -> AbstractContextManager[object]:
+    stock = TRTInterpreter.output
+
+    def output(interpreter: Any, target: str, args: Any, kwargs: Any) -> Any:
+        node = interpreter.ctx.current_node = interpreter.module.graph.output_node()
+        results = pytree.tree_map(Bridge.of(interpreter.ctx).as_output, node.args, args)
+        return stock(interpreter, target, results, kwargs)
+
+    return patch.object(TRTInterpreter, "output", output)
+
+
+def _with_shared_sizes(sources: list[Any], operands: list[Any]) -> list[Any]:
+    """Where an argument was traced as an axis of an operand, make it that very `Dim`."""
+    pairs: list[tuple[Any, Any]] = list(zip(map(traced, sources), operands, strict=True))
+    axes = {
+        n.node.expr: size
+        for example, x in pairs
+        if isinstance(x, Tensor)
+        for n, size in zip(example.shape, x.shape, strict=True)
+        if isinstance(n, torch.SymInt)
+    }
+    return [axes.get(n.node.expr, x) if isinstance(n, torch.SymInt) else x for n, x in pairs]

@@ -1,0 +1,94 @@
+"""Which nodes TensorRT cannot express. They run in PyTorch, and no converter sees them."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.fx import Node
+
+from .._compat import DYNAMO_CONVERTERS, MOVES_INT8_AND_FP8, ConverterRegistry
+from ..graph.layouts import depends_on_layout
+from ..graph.nodes import cannot_cross_engines, describe, is_float, tensors_of, traced
+from ..network.builder import MAX_RANK
+from ..network.dtypes import TO_TENSORRT
+from ..releases import PACKAGE
+from ..switch import setting
+from .eight_bit import eight_bit_obstacle
+from .registry import is_claimed
+
+log = logging.getLogger(PACKAGE)
+
+# Where a node that is left to PyTorch keeps the reason.
+OBSTACLE = "torchtrt_dyn_obstacle"
+
+_crashes: ContextVar[Callable[[Node], bool]] = ContextVar("crashes", default=lambda node: False)
+
+_NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
+
+
+@contextmanager
+def leaving_obstacles_to_pytorch() -> Iterator[None]:
+    """A converter that merely declined would pass the node on to stock's, which may be wrong."""
+    stock = ConverterRegistry.__getitem__
+
+    def lookup(registry: Any, node: Any) -> Any:
+        is_call = isinstance(node, Node) and node.op == "call_function"
+        truncate_double = getattr(registry.compilation_settings, "truncate_double", False)
+        if is_call and (reason := _obstacle(node, truncate_double)):
+            if OBSTACLE not in node.meta:
+                node.meta[OBSTACLE] = reason
+                log.warning("Left to PyTorch, because %s: %s", reason, describe(node))
+            raise KeyError(reason)
+        return stock(registry, node)
+
+    with patch.object(ConverterRegistry, "__getitem__", lookup):
+        yield
+
+
+def excluding(crashes: Callable[[Node], bool]) -> AbstractContextManager[None]:
+    return setting(_crashes, crashes)
+
+
+def _obstacle(node: Node, truncate_double: bool) -> str | None:
+    if _crashes.get()(node):
+        return "its converter crashes"
+    if depends_on_layout(node):
+        return "as_strided reads memory by a layout that TensorRT lacks"
+    if cannot_cross_engines(node) and not all(map(_is_in_an_engine, node.users)):
+        return "an engine cannot return a Python float or bool"
+    is_ours = is_claimed(node)
+    for source in (*node.all_input_nodes, node):
+        for tensor in tensors_of(source):
+            if tensor.ndim > MAX_RANK:
+                return f"TensorRT holds at most {MAX_RANK} axes, not {tensor.ndim}"
+            if tensor.dtype == torch.float64 and truncate_double:
+                continue
+            # A neighbour would only crash on the same tensor. But stock has its own ways with
+            # scalars, constants and quantized dtypes.
+            is_hopeless = tensor.dtype in _NO_ARITHMETIC and tensor.ndim and source.op != "get_attr"
+            if is_hopeless or (is_ours and not _is_movable(tensor.dtype)):
+                return f"TensorRT cannot compute with {tensor.dtype}"
+    return (_argument_obstacle(node) if is_ours else None) or eight_bit_obstacle(node)
+
+
+def _is_in_an_engine(node: Node) -> bool:
+    excluded = getattr(DYNAMO_CONVERTERS.compilation_settings, "torch_executed_ops", ())
+    name = ConverterRegistry.qualified_name_or_str(node.target)
+    return node in DYNAMO_CONVERTERS and name not in excluded
+
+
+def _is_movable(dtype: torch.dtype) -> bool:
+    return (
+        MOVES_INT8_AND_FP8 if dtype in (torch.int8, torch.float8_e4m3fn) else dtype in TO_TENSORRT
+    )
+
+
+def _argument_obstacle(node: Node) -> str | None:
+    for source in node.all_input_nodes:
+        if is_float(source) and not is_claimed(source):
+            return f"its argument {traced(source)} is a float that no size gives"
+    return None

@@ -1,0 +1,1 @@
+"""A model and its ranges in, a program out."""

@@ -1,0 +1,75 @@
+"""Telling the model's own code from the frameworks' in a stack of calls."""
+
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
+from traceback import FrameSummary, walk_stack
+
+import torch
+
+from .._compat import torch_tensorrt
+from ..releases import FOLDER
+
+_FOLDERS = tuple(
+    f"{folder.as_posix()}/"
+    for folder in (Path(torch.__file__).parent, Path(torch_tensorrt.__file__).parent, FOLDER)
+)
+_FRAME = re.compile(r'File "(?P<file>.+)", line (?P<line>\d+).*(?:\n +(?!File ")(?P<code>\S.*))?')
+
+# Between `if n % 2:` and the recording of its answer there is only these files' code.
+_SYMBOLIC_NUMBERS = (
+    "torch/__init__.py",
+    "torch/fx/experimental/sym_node.py",
+    "torch/fx/experimental/symbolic_shapes.py",
+    "torch/fx/experimental/recording.py",
+    "torchtrt_dyn/guards/record.py",
+)
+
+
+def parse(stack_trace: str) -> list[FrameSummary]:
+    """The frames in a node's `stack_trace`, innermost first."""
+    found = _FRAME.findall(stack_trace)
+    return [FrameSummary(file, int(line), "", line=code) for file, line, code in reversed(found)]
+
+
+def current() -> Iterator[FrameSummary]:
+    """The caller's stack, innermost first."""
+    return (
+        FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name, lookup_line=False)
+        for frame, line in walk_stack(inspect.currentframe().f_back)  # type: ignore[union-attr]
+    )
+
+
+def inside_export(frames: Iterable[FrameSummary]) -> list[FrameSummary]:
+    """The innermost frames, up to PyTorch's call of the model."""
+    return list(takewhile(lambda frame: "/torch/export/" not in _posix(frame.filename), frames))
+
+
+def is_framework(file: str) -> bool:
+    # A saved program has the paths of the machine that exported it.
+    return _posix(file).startswith((*_FOLDERS, "<eval_with_key>")) or "-packages/torch/" in _posix(
+        file
+    )
+
+
+def is_functional(file: str) -> bool:
+    return _posix(file).startswith(f"{FOLDER.as_posix()}/functional/")
+
+
+def is_symbolic_number(file: str) -> bool:
+    return _posix(file).endswith(_SYMBOLIC_NUMBERS)
+
+
+def model_frame(frames: Sequence[FrameSummary]) -> FrameSummary | None:
+    return next((frame for frame in frames if not is_framework(frame.filename)), None)
+
+
+def location(frame: FrameSummary | None) -> str | None:
+    """Such as `model.py:12: y = x.tile(2, 1)`."""
+    return frame and f"{frame.filename}:{frame.lineno}: {frame.line}".removesuffix(": ")
+
+
+def _posix(file: str) -> str:
+    return file.replace("\\", "/")

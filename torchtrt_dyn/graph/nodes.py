@@ -1,0 +1,96 @@
+"""What tracing recorded about a graph node: its kind of value, its sizes, its source line."""
+
+from traceback import FrameSummary
+from typing import Any, cast
+
+import torch
+from torch.fx import Node
+from torch.fx.operator_schemas import normalize_function
+
+from .._compat import OpOverload, pytree
+from . import frames
+
+
+def traced(value: object) -> object:
+    """A node's value under tracing (a fake tensor, a SymInt), or None if a pass lost it."""
+    return value.meta.get("val") if isinstance(value, Node) else value
+
+
+def is_size(value: object) -> bool:
+    example = traced(value)
+    return isinstance(example, int | torch.SymInt) and not isinstance(example, bool)
+
+
+def is_condition(value: object) -> bool:
+    return isinstance(traced(value), bool | torch.SymBool)
+
+
+def is_float(value: object) -> bool:
+    return isinstance(traced(value), float | torch.SymFloat)
+
+
+def cannot_cross_engines(node: Node) -> bool:
+    """A float or a condition that is computed from sizes, and not from a tensor's values."""
+    is_computed = node.op == "call_function" and not isinstance(node.target, OpOverload)
+    return is_computed and (is_float(node) or is_condition(node))
+
+
+def is_dynamic(value: object) -> bool:
+    """Whether a size, a tensor's shape or a list of either has anything symbolic in it."""
+    examples = map(traced, pytree.tree_leaves(value))
+    return any(
+        isinstance(n, torch.SymInt | torch.SymFloat | torch.SymBool)
+        for example in examples
+        for n in getattr(example, "shape", [example])
+    )
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """An ATen node's arguments by name, defaults included."""
+    normalized = normalize_function(
+        cast(OpOverload, node.target), node.args, node.kwargs, normalize_to_only_use_kwargs=True
+    )
+    assert normalized is not None
+    return normalized.kwargs
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(traced(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def result_dtype(node: Node) -> torch.dtype:
+    return tensors_of(node)[0].dtype
+
+
+def operator_name(target: object) -> str:
+    if isinstance(target, OpOverload) or not hasattr(target, "__name__"):
+        return str(target)
+    return f"{target.__module__.lstrip('_')}.{target.__name__}"
+
+
+def model_frame(node: Node) -> FrameSummary | None:
+    return frames.model_frame(frames.parse(node.meta.get("stack_trace") or ""))
+
+
+def source_line(node: Node) -> str | None:
+    """The innermost line outside PyTorch itself that led to `node`."""
+    return frames.location(model_frame(node))
+
+
+def describe(node: Node) -> str:
+    """Such as `aten.repeat.default(float32[s0, 3], [2, 1]) at model.py:12: y = x.tile(2, 1)`."""
+    line = source_line(node)
+    return f"{describe_call(node)} at {line}" if line else describe_call(node)
+
+
+def describe_call(node: Node) -> str:
+    return f"{operator_name(node.target)}({', '.join(map(_argument, node.args))})"
+
+
+def _argument(value: object) -> str:
+    example = traced(value)
+    if isinstance(example, torch.Tensor):
+        return f"{str(example.dtype).removeprefix('torch.')}{list(example.shape)}"
+    if isinstance(example, list | tuple):
+        return f"[{', '.join(map(_argument, example))}]"
+    return str(value if example is None else example)

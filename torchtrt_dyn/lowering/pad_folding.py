@@ -1,0 +1,163 @@
+"""Pads that the convolution or pooling after them can do by itself.
+
+The pass only brings each such pad next to its user. The converter then asks `folded_sliding`, so a
+graph holds no operator of ours if part of it is left to PyTorch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import sympy
+import torch
+from torch.fx import Graph, Node
+
+from .._compat import int_oo
+from ..graph.editing import erase_unused, insert_before
+from ..graph.input_sizes import STOCK_SPAN, expression_of
+from ..graph.nodes import arguments, tensors_of, traced
+from ..graph.sliding import Mode, Slide, Sliding, sliding_of
+from ..sizes.intervals import traced_bounds
+from ..sizes.sweep import evaluate_expression, grid
+
+aten = torch.ops.aten
+
+Ends: TypeAlias = frozenset[tuple[sympy.Symbol, tuple[int, int]]]
+
+
+class _Options(NamedTuple):
+    """The ways to get an axis's windows with no pad."""
+
+    explicit: Slide | None = None
+    same: frozenset[Mode] = frozenset()
+    varies: bool = False
+
+
+def is_pad(value: object) -> bool:
+    return isinstance(value, Node) and value.target is aten.constant_pad_nd.default
+
+
+def bring_pads_to_their_users(graph: Graph) -> None:
+    for user in [node for node in graph.nodes if sliding_of(node)]:
+        source = user.all_input_nodes[0]
+        if pad := _one_pad_for(source, user):
+            user.replace_input_with(source, pad)
+            if not folded_sliding(pad, user):
+                user.replace_input_with(pad, source)
+            erase_unused(pad)
+            erase_unused(source)
+
+
+def _one_pad_for(source: Node, user: Node) -> Node | None:
+    """A new pad with the value of `source`, which may be several pads and unsqueezes."""
+    if not tensors_of(source) or not (is_pad(source) or source.target is aten.unsqueeze.default):
+        return None
+    given = arguments(source)
+    inner = _one_pad_for(given["input"], user)
+    if is_pad(source):
+        args = _merged(given, arguments(inner)) if inner else None
+        args = args or (given["input"], given["pad"], given["value"])
+    elif inner and tensors_of(inner.all_input_nodes[0]):
+        args = _unsqueezed(arguments(inner), given["dim"], user)
+    else:
+        args = None
+    pad = args and insert_before(user, aten.constant_pad_nd.default, *args, value=traced(source))
+    if inner:
+        erase_unused(inner)
+    return pad or None
+
+
+def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> tuple[Any, ...] | None:
+    pairs = list(zip_longest(outer["pad"], inner["pad"], fillvalue=0))
+    amounts = [n for pair in pairs for n in pair]
+    if outer["value"] != inner["value"] or any(isinstance(n, Node) or n < 0 for n in amounts):
+        return None
+    return inner["input"], [a + b for a, b in pairs], inner["value"]
+
+
+def _unsqueezed(pad: dict[str, Any], dim: int, user: Node) -> tuple[Any, ...]:
+    """Such as the batch axis that PyTorch adds for a convolution."""
+    example = tensors_of(pad["input"])[0].unsqueeze(dim)
+    x = insert_before(user, aten.unsqueeze.default, pad["input"], dim, value=example)
+    behind = 2 * (example.ndim - 1 - dim % example.ndim)
+    return x, [*pad["pad"][:behind], 0, 0, *pad["pad"][behind:]], pad["value"]
+
+
+def folded_sliding(pad: Node, user: Node) -> Sliding | None:
+    """The window that gives `user`'s result from what `pad` pads, at every size in the ranges."""
+    sliding = sliding_of(user)
+    if sliding is None or not is_pad(pad) or user.all_input_nodes[0] is not pad:
+        return None
+    given, rank = arguments(pad), len(sliding.slides)
+    examples = tensors_of(given["input"])
+    amounts: list[Any] = [*map(traced, given["pad"]), *[0] * 2 * rank]
+    is_spatial = all(isinstance(n, int) and n == 0 for n in amounts[2 * rank :])
+    is_traced = examples and all(isinstance(n, int | torch.SymInt) for n in amounts)
+    if not (is_spatial and is_traced and given["value"] == sliding.outside):
+        return None
+    before, after = amounts[: 2 * rank][-2::-2], amounts[: 2 * rank][::-2]
+    axes = zip(sliding.slides, examples[0].shape[-rank:], before, after, strict=True)
+    options = [_options(slide, _ends(sizes), *map(expression_of, sizes)) for slide, *sizes in axes]
+
+    if any(option.varies for option in options):
+        for mode in (Mode.SAME_UPPER, Mode.SAME_LOWER):
+            if all(mode in option.same for option in options):
+                bare = tuple(replace(slide, before=0, after=0) for slide in sliding.slides)
+                return replace(sliding, slides=bare, mode=mode)
+    slides = tuple(option.explicit for option in options if option.explicit)
+    # TensorRT refuses to pool a window that holds nothing but padding.
+    is_too_wide = any(max(slide.before, slide.after) >= slide.kernel for slide in slides)
+    if len(slides) < rank or (is_too_wide and user.target is not aten.convolution.default):
+        return None
+    return replace(sliding, slides=slides)
+
+
+def _ends(sizes: Sequence[object]) -> Ends:
+    """The range of each symbol in `sizes`, as far as a profile can reach."""
+    ends = {}
+    for size in sizes:
+        if isinstance(size, torch.SymInt) and size.node.shape_env:
+            env: Any = size.node.shape_env
+            for symbol in size.node.expr.free_symbols:
+                known = traced_bounds(env.create_symintnode(symbol, hint=None))
+                is_open = known.upper == int_oo and symbol in env.backed_var_to_val
+                ends[symbol] = (
+                    known.lower,
+                    max(known.lower, 2) * STOCK_SPAN if is_open else known.upper,
+                )
+    return frozenset(ends.items())
+
+
+@lru_cache(maxsize=1024)  # Torch-TensorRT asks about each node many times.
+def _options(slide: Slide, ends: Ends, *sizes: sympy.Expr) -> _Options:
+    if (values := grid(dict(ends))) is None:
+        return _Options()
+    points = np.broadcast_arrays(*(evaluate_expression(size, values) for size in sizes))
+    n, before, after = (np.atleast_1d(x)[np.atleast_1d(points[0]) > 0] for x in points)
+    if not n.size or min(before.min(), after.min()) < 0:
+        return _Options()
+    before, after = before + slide.before, after + slide.after
+
+    def gives_the_same_windows(first: object, last: object) -> bool:
+        counts = (
+            (n + a + b - slide.reach) // slide.stride for a, b in ((before, after), (first, last))
+        )
+        return bool(np.all(before == first)) and np.array_equal(*counts)
+
+    # More padding at the end changes nothing, until another window fits.
+    widest = replace(slide, before=int(before.max()), after=int(after.max()))
+    # TensorRT's formula. Its documentation does not say what becomes of a negative total.
+    total = (n - 1) // slide.stride * slide.stride + slide.reach - n
+    halves = {Mode.SAME_UPPER: total // 2, Mode.SAME_LOWER: total - total // 2}
+    return _Options(
+        widest if gives_the_same_windows(widest.before, widest.after) else None,
+        frozenset(
+            mode
+            for mode, first in halves.items()
+            if total.min() >= 0 and gives_the_same_windows(first, total - first)
+        ),
+        bool(np.ptp(before) or np.ptp(after)),
+    )

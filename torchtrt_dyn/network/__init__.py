@@ -1,0 +1,1 @@
+"""The primitives that add layers to a TensorRT network."""

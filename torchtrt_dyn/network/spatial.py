@@ -1,0 +1,64 @@
+"""Layers that work on images: resize, convolution and pooling."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._compat import trt
+from ..graph.sliding import Sliding
+from ..sizes.dim import Dim, Size
+from .builder import Builder, with_axis
+from .tensor import Tensor
+
+
+def resize(net: Builder, x: Tensor, shape: Sequence[Size], **settings: object) -> Tensor:
+    """An IResizeLayer with the given attributes."""
+    inputs = {1: net.sizes.vector(shape)} if any(isinstance(n, Dim) for n in shape) else {}
+    static = {} if inputs else {"shape": tuple(shape)}
+    result = net.layers.add("resize", x.itensor, inputs=inputs, **static, **settings)
+    return replace(x, itensor=result, shape=tuple(shape))
+
+
+def convolve(
+    net: Builder, x: Tensor, sliding: Sliding, kernel: Tensor, bias: Tensor | None, groups: int
+) -> Tensor:
+    weights = {
+        i: net.cast(w, x.dtype).itensor for i, w in ((1, kernel), (2, bias)) if w is not None
+    }
+    return _slide(
+        net,
+        "convolution_nd",
+        replace(x, shape=with_axis(x.shape, 1, kernel.shape[0])),
+        sliding,
+        (kernel.shape[0], kernel.shape[2:], trt.Weights()),
+        inputs=weights,
+        dilation_nd=sliding.along_each_axis("dilation"),
+        num_groups=groups,
+    )
+
+
+def pool(net: Builder, x: Tensor, sliding: Sliding, kind: trt.PoolingType) -> Tensor:
+    return _slide(
+        net,
+        "pooling_nd",
+        x,
+        sliding,
+        (kind, sliding.along_each_axis("kernel")),
+        average_count_excludes_padding=sliding.outside is None,
+    )
+
+
+def _slide(
+    net: Builder, kind: str, x: Tensor, sliding: Sliding, args: Sequence[object], **settings: Any
+) -> Tensor:
+    result = net.layers.add(
+        kind,
+        x.itensor,
+        *args,
+        stride_nd=sliding.along_each_axis("stride"),
+        pre_padding=sliding.along_each_axis("before"),
+        post_padding=sliding.along_each_axis("after"),
+        padding_mode=sliding.mode,
+        **settings,
+    )
+    return replace(x, itensor=result, shape=(*x.shape[:2], *sliding.counts(x.shape[2:])))

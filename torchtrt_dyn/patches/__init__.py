@@ -1,0 +1,1 @@
+"""Every change that the pack makes to PyTorch and Torch-TensorRT."""
