@@ -4,6 +4,7 @@ It stands outside the package because importing that imports Torch-TensorRT, whi
 and which writes half a screen of notices to stderr, some of them from C++.
 """
 
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def _stderr_discarded() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     stderr = os.dup(2)
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
@@ -25,9 +26,13 @@ def _stderr_discarded() -> Iterator[None]:
 
 def main() -> int:
     try:
-        with _stderr_discarded():
+        with silenced():
             from torchtrt_dyn.cli import commands
     except ImportError as error:
         print(f"torchtrt-dyn: {error}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"ok": False, "error": str(error)}))
         return 2
+    except KeyboardInterrupt:
+        return 130
     return commands.main()

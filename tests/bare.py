@@ -6,6 +6,7 @@ from torchtrt_dyn._compat import ConversionContext, torch_tensorrt, trt
 from torchtrt_dyn.network.dtypes import TO_TENSORRT
 from torchtrt_dyn.network.layers import Layers
 from torchtrt_dyn.offline.network import Network
+from torchtrt_dyn.offline.runtime import bound_inputs
 from torchtrt_dyn.releases import answering_device_queries
 
 BUILDER = trt.Builder(torch_tensorrt.logging.TRT_LOGGER)
@@ -31,7 +32,8 @@ class Bare(Layers):
     def evaluated(self, tensor, *inputs):
         """What the CPU evaluation computes for `tensor`."""
         self.ctx.net.mark_output(self.add("identity", tensor))
-        return Network(self.ctx, self.specs).evaluate(inputs)[-1]
+        network = Network(self.ctx.net, self.ctx.weight_refit_map)
+        return network.evaluate(bound_inputs(network.inputs, self.specs, inputs))[-1]
 
     def computed_by_tensorrt(self, tensor, offset=2**30):
         """What TensorRT computes for a shape tensor: given as a size, it shows in a shape."""

@@ -1,8 +1,9 @@
 """Importing Torch-TensorRT, and saying so when a release does not fit the pack."""
 
 import importlib.util
+import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,23 +16,36 @@ if importlib.util.find_spec("torch_tensorrt") is None:
 
 import torch
 
+# Dynamo keeps the functions that it finds in `torch.cuda`, so it comes before their stand-ins.
+import torch._dynamo.device_interface
+
 PACKAGE = __package__
 FOLDER = Path(__file__).parent
+VERSION = "0.1.0"
 TESTED = "2.11, 2.14 and 2.15"
 
 
-def answering_device_queries() -> AbstractContextManager[object]:
+def answering_device_queries(
+    capability: tuple[int, int] = (8, 9),
+) -> AbstractContextManager[object]:
     """Answer what Torch-TensorRT asks about the GPU, from its import on. Nothing here runs one."""
     return patch.multiple(
         torch.cuda,
-        get_device_capability=lambda device=None: (8, 9),
+        get_device_capability=lambda device=None: capability,
         current_device=lambda: 0,
         mem_get_info=lambda device=None: (1, 1),
     )
 
 
-def importing() -> AbstractContextManager[object]:
-    return nullcontext() if torch.cuda.is_available() else answering_device_queries()
+@contextmanager
+def importing() -> Iterator[None]:
+    with ExitStack() as stack:
+        # `python -m` imports the package before any code of the command runs.
+        if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].removeprefix("-m") == PACKAGE:
+            stack.enter_context(importlib.import_module("_torchtrt_dyn_launcher").silenced())
+        if not torch.cuda.is_available():
+            stack.enter_context(answering_device_queries())
+        yield
 
 
 with importing():

@@ -21,7 +21,7 @@ class Masked(torch.nn.Module):
 
 def profiles(result):
     (engine,) = result.engines
-    return [spec.shape for spec in engine.network._specs]
+    return [spec.shape for spec in engine.input_specs]
 
 
 @pytest.mark.parametrize("through", ["compile", "export", "stock"])

@@ -85,8 +85,8 @@ def test_network_does_not_depend_on_the_process():
 @pytest.mark.filterwarnings("ignore::torchtrt_dyn.GuardWarning")
 def test_refit_finds_every_weight_by_name():
     """Refit converts the new model, with no guard enforced, and matches its weights by name."""
-    built = network(Model(0))._ctx.weight_refit_map
-    new = network(Model(1), torch_tensorrt.compile)._ctx.weight_refit_map
+    built = network(Model(0)).weights
+    new = network(Model(1), torch_tensorrt.compile).weights
     weights = {name for name, value in built.items() if value.is_floating_point()}
     assert weights <= new.keys()
     assert sum(not torch.equal(built[name], new[name]) for name in weights) == 3

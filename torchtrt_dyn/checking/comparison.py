@@ -1,12 +1,18 @@
 """Whether an engine's outputs are eager PyTorch's."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import pairwise
 from typing import Any
 
 import torch
 
 from .._compat import pytree
+
+_PIECE = 2**22
+_LEAST_MASK, _GAP = 1e3, 2**7
+_NOISE_MARGIN = 4
 
 
 class Verdict(str, Enum):
@@ -31,11 +37,14 @@ def tolerance(dtypes: set[torch.dtype], device: torch.device) -> float:
     return 1e-2 if torch.float16 in dtypes or device.type == "cuda" else 1e-4
 
 
-def compare(actual: Any, expected: Any, allowed: float) -> Outcome:
-    ours, eagers = (
-        [torch.as_tensor(x).cpu() for x in pytree.tree_leaves(outputs) if _is_numeric(x)]
-        for outputs in (actual, expected)
-    )
+def tensors_in(outputs: Any) -> list[torch.Tensor]:
+    leaves = (x for x in pytree.tree_leaves(outputs) if isinstance(x, torch.Tensor | int | float))
+    return [torch.as_tensor(x, device="cpu") for x in leaves]
+
+
+def compare(actual: Any, expected: Any, allowed: float, nearby: Sequence[Any] = ()) -> Outcome:
+    """`nearby` are eager's outputs for inputs that differ by rounding. They show what it can do."""
+    ours, eagers, others = tensors_in(actual), tensors_in(expected), list(map(tensors_in, nearby))
     if len(ours) != len(eagers):
         return Outcome(Verdict.DIFFERS, f"{len(ours)} outputs, where eager has {len(eagers)}")
     worst = 0.0
@@ -43,33 +52,63 @@ def compare(actual: Any, expected: Any, allowed: float) -> Outcome:
         if (got.shape, got.dtype) != (want.shape, want.dtype):
             detail = f"output {index} is {_kind(got)}, where eager's is {_kind(want)}"
             return Outcome(Verdict.DIFFERS, detail)
-        if want.numel() and (want != want).all():
+        if want.numel() and all(part.isnan().all() for part in _parts(want)):
             return Outcome(Verdict.NOT_VERIFIED, f"eager's output {index} is all NaN")
+        alike = [other[index] for other in others if other[index].shape == want.shape]
         if not (want.is_floating_point() or want.is_complex()):
-            if wrong := int((got != want).sum()):
+            is_wrong = got != want
+            for other in alike:
+                is_wrong &= got != other
+            if wrong := int(is_wrong.sum()):
                 detail = f"output {index} has {wrong} of {want.numel()} values wrong"
                 return Outcome(Verdict.DIFFERS, detail)
-        elif (error := _relative_error(got, want)) > allowed:
+        elif (error := _relative_error(got, want, alike)) > allowed:
             detail = f"output {index} is off by {error:.1e} of its largest value"
             return Outcome(Verdict.DIFFERS, detail)
         else:
             worst = max(worst, error)
-    return Outcome(Verdict.AGREES, f"relative error {worst:.1e}" if worst else "exactly")
-
-
-def _is_numeric(x: object) -> bool:
-    return isinstance(x, torch.Tensor | int | float)
+    detail = f"relative error {worst:.1e}" if worst else "exactly"
+    return Outcome(
+        Verdict.AGREES, "as closely as eager's own rounding allows" if nearby else detail
+    )
 
 
 def _kind(x: torch.Tensor) -> str:
     return f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
 
 
-def _relative_error(got: torch.Tensor, want: torch.Tensor) -> float:
-    got, want = ((torch.view_as_real(x) if x.is_complex() else x).double() for x in (got, want))
-    differs = (got != want) & ~(got.isnan() & want.isnan())
-    if not differs.any():
-        return 0.0
-    # Masks such as -inf or finfo.min must not set the scale.
-    scale = want.abs().where(want.abs() < 1e30, 0).max()
-    return float(((got - want)[differs].abs() / scale).nan_to_num(torch.inf, torch.inf).max())
+def _parts(x: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Pieces of real numbers, so that comparing takes little memory."""
+    flat = (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).flatten()
+    wide = torch.float64 if flat.dtype == torch.float64 else torch.float32
+    return (part.to(wide) for part in flat.split(_PIECE))
+
+
+def scale_of(x: torch.Tensor) -> float:
+    """The largest magnitude, leaving out masks: large values that lie far above all others."""
+    tops = torch.zeros(2**12, dtype=torch.float64, device="cpu")  # For each power of two.
+    for part in _parts(x):
+        sizes = part.abs().nan_to_num_(0, 0).double()
+        tops.scatter_reduce_(0, sizes.frexp().exponent.long() + 2**11, sizes, "amax")
+    found = [0.0, *(top for top in tops.tolist() if top)]
+    for below, above in pairwise(found):
+        # A mask on nothing but zeros has to be larger to be taken for one.
+        if above >= _LEAST_MASK and above > _GAP * (below or _LEAST_MASK**2):
+            return below
+    return found[-1]
+
+
+def _relative_error(got: torch.Tensor, want: torch.Tensor, alike: list[torch.Tensor]) -> float:
+    worst, scale = 0.0, None
+    for ours, eagers, *others in zip(*map(_parts, (got, want, *alike)), strict=True):
+        differs = (ours != eagers) & ~(ours.isnan() & eagers.isnan())
+        if not differs.any():
+            continue
+        scale = scale_of(want) if scale is None else scale
+        error = (ours - eagers).abs()
+        if others:
+            noise = (torch.stack(others) - eagers).abs().nan_to_num(0, 0).amax(0)
+            differs &= ~(error <= _NOISE_MARGIN * noise.clamp(min=noise.median()))
+        shares = (error / eagers.abs().clamp(min=scale)).nan_to_num(torch.inf, torch.inf)
+        worst = max(worst, float(shares.where(differs, 0).max()))
+    return worst

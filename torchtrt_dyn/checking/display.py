@@ -19,11 +19,11 @@ def table(*headers: str) -> Table:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(only_in_a_terminal: bool = False) -> Iterator[Callable[[str], None]]:
     """Show each step on stderr: with a running clock in a terminal, as a line in a log."""
     errors = console(stderr=True)
     if not errors.is_terminal:
-        yield errors.print
+        yield (lambda step: None) if only_in_a_terminal else errors.print
         return
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=errors, transient=True) as bar:

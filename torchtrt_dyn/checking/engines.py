@@ -1,18 +1,30 @@
 """Compiling for this machine: real engines where there is a GPU, evaluated ones elsewhere."""
 
 import operator
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.fx import GraphModule, Node
 
-from .. import switch
-from .._compat import backends, compiler
-from ..offline.build import building_for_cpu
+from ..patches.no_gpu import building_for_cpu
+from ..patches.watching import watching_modules
+from .signals import raising_on
+
+# Patches that overlapped in two threads would be undone in the wrong order.
+_one_at_a_time = threading.RLock()
+
+# They cost nothing: these only name an engine's result, or view it as complex numbers.
+_FREE = (
+    operator.getitem,
+    torch.ops.aten.view_as_real.default,
+    torch.ops.aten.view_as_complex.default,
+)
 
 
 @dataclass
@@ -24,28 +36,16 @@ class Compilation:
 
 
 @contextmanager
-def compiling(device: torch.device) -> Iterator[Compilation]:
+def compiling(device: torch.device, gpus: Sequence[int] = ()) -> Iterator[Compilation]:
     """Watch Torch-TensorRT compile, through any of its entry points, for tensors on `device`."""
     compilation = Compilation()
     with (
-        building_for_cpu() if device.type == "cpu" else nullcontext(),
-        switch.beneath(_watching(compiler, compilation)),
-        _watching(backends, compilation),
+        _one_at_a_time,
+        raising_on(signal.SIGINT, KeyboardInterrupt()),
+        building_for_cpu(gpus) if device.type == "cpu" else nullcontext(),
+        watching_modules(partial(_survey, compilation=compilation)),
     ):
         yield compilation
-
-
-@contextmanager
-def _watching(caller: Any, compilation: Compilation) -> Iterator[None]:
-    stock = caller.compile_module
-
-    def compile_module(*args: Any, **kwargs: Any) -> GraphModule:
-        module: GraphModule = stock(*args, **kwargs)
-        _survey(module, compilation)
-        return module
-
-    with patch.object(caller, "compile_module", compile_module):
-        yield
 
 
 def _survey(module: GraphModule, compilation: Compilation) -> None:
@@ -56,5 +56,5 @@ def _survey(module: GraphModule, compilation: Compilation) -> None:
                 compilation.engines.append(child)
             elif isinstance(child, GraphModule) and "_run_on_acc" not in node.target:
                 _survey(child, compilation)
-        elif node.op == "call_function" and node.target is not operator.getitem:
+        elif node.op == "call_function" and node.target not in _FREE:
             compilation.left_to_pytorch.append(node)

@@ -1,26 +1,39 @@
 """What `check` found, for people and for scripts."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
+import torch
 from rich.console import Group
 from rich.text import Text
 
-from ..errors import Blocker
-from . import display
+from .._compat import IS_RTX, trt
+from ..errors import Blocker, UsageError
+from ..offline import gpus as named_gpus
+from . import display, files
 from .comparison import Outcome, Verdict
+from .plans import Binding
 
 _COLORS = {Verdict.AGREES: "green", Verdict.NOT_VERIFIED: "yellow"}
+_TENSORRT = f"{'TensorRT-RTX' if IS_RTX else 'TensorRT'} {trt.__version__}"
 
 
-@dataclass(repr=False)
-class Report:
-    """Only `ok` and `str()` are public."""
-
+@dataclass
+class Findings:
     gpu: str | None  # None where values come from the CPU evaluation.
-    plans: list[bytes] = field(default_factory=list)
+    gpus: list[str]  # Those that the plan is for.
     blockers: list[Blocker] = field(default_factory=list)
+    plans: list[bytes] = field(default_factory=list)
+    bindings: list[tuple[list[Binding], list[Binding]]] = field(default_factory=list)
     runs: list[tuple[dict[str, list[int] | int], Outcome]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, device: torch.device, gpus: Sequence[int], *blockers: Blocker) -> "Findings":
+        gpu = torch.cuda.get_device_name() if device.type == "cuda" else None
+        return cls(gpu, named_gpus.names(gpus or named_gpus.by_default()), list(blockers))
 
     @property
     def verdicts(self) -> set[Verdict]:
@@ -31,8 +44,32 @@ class Report:
         """One engine, no blocker, and eager's answer at every size that was tried."""
         return len(self.plans) == 1 and not self.blockers and self.verdicts == {Verdict.AGREES}
 
-    def __bool__(self) -> bool:
-        return self.ok
+    @property
+    def objection(self) -> str | None:
+        """Why the plan is not to be shipped."""
+        if len(self.plans) != 1 or any(b.kind != "rounding" for b in self.blockers):
+            return "no single engine gives this model's answers"
+        if Verdict.DIFFERS in self.verdicts:
+            return "the engine differs from eager PyTorch"
+        return None if Verdict.AGREES in self.verdicts else "no size was verified"
+
+    def save_engine(self, path: str | os.PathLike[str]) -> None:
+        """Write TensorRT's plan, whole or not at all, if sizes were verified and none differs."""
+        if self.objection:
+            raise UsageError(f"No plan was written: {self.objection}. The report says more.")
+        files.check_destination(target := Path(path).expanduser())
+        files.write_whole(target, self.plans[0])
+
+    def _interface(self) -> tuple[list[Binding], list[Binding]]:
+        return self.bindings[0] if len(self.plans) == 1 else ([], [])
+
+    def _plan_lines(self) -> list[str]:
+        inputs, outputs = self._interface()
+        title = f"The plan is for {_TENSORRT}, on {', '.join(self.gpus)}."
+        if not self.gpu and "sm_75" not in self.gpus:
+            title += " It does not run on a 20-series card (sm_75)."
+        lines = [*(f"  input {x}" for x in inputs), *(f"  output {x}" for x in outputs)]
+        return [title, *lines] if self.plans else []
 
     def __rich__(self) -> Group:
         runs = display.table("inputs", "against eager", "")
@@ -45,21 +82,22 @@ class Report:
             if self.gpu
             else "Values come from the CPU evaluation of the built network; no GPU ran it.",
             f"Engines: {len(self.plans)}",
+            *self._plan_lines(),
             f"Blockers: {len(self.blockers)}",
             *(f"{number:2}. {blocker}" for number, blocker in enumerate(self.blockers, 1)),
             runs if self.runs else "No size was run.",
             Text("Sound." if self.ok else "Not sound: see the findings above.", "bold"),
         )
 
-    def __repr__(self) -> str:
-        """The whole report, so that a failed `assert report.ok` in pytest shows it."""
-        return display.as_text(self)
-
     def as_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
             "values_from": "GPU" if self.gpu else "CPU evaluation",
             "gpu": self.gpu,
+            "gpus": self.gpus,
+            "tensorrt": _TENSORRT,
+            "inputs": [asdict(binding) for binding in self._interface()[0]],
+            "outputs": [asdict(binding) for binding in self._interface()[1]],
             "engines": len(self.plans),
             "blockers": [
                 {key: getattr(blocker, key) for key in ("kind", "problem", "source", "advice")}
@@ -67,3 +105,29 @@ class Report:
             ],
             "runs": [{"inputs": shapes, **asdict(outcome)} for shapes, outcome in self.runs],
         }
+
+
+class Report(str):
+    """What `check` returns. It is its own text, which pytest shows whole only for a string.
+
+    Only `ok`, `save_engine` and that text are public.
+    """
+
+    findings: Findings
+
+    def __new__(cls, findings: Findings) -> "Report":
+        report = super().__new__(cls, display.as_text(findings))
+        report.findings = findings
+        return report
+
+    def __reduce__(self) -> Any:
+        return Report, (self.findings,)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.findings, name)
+
+    def __bool__(self) -> bool:
+        return self.findings.ok
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,6 +1,7 @@
 """Inputs for an exported program, at sizes across its own ranges."""
 
 import random
+from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any
 
@@ -10,9 +11,11 @@ from torch.export import ExportedProgram
 
 from .._compat import int_oo, pytree
 from ..errors import UsageError
-from ..graph.input_sizes import InputSizes, Point, Span, expression_of, user_inputs
+from ..graph.input_sizes import NAME, Point, Profile, expression_of, user_inputs
 from ..graph.nodes import tensors_of, traced
-from ..guards.record import Record
+from ..guards.violations import find_violations
+from ..patches.programs import sizes_and_record
+from .values import Values, domain_of, random_tensor
 
 _RANDOM_POINTS = 3
 
@@ -21,42 +24,49 @@ class Samples:
     """The sizes worth trying for one program, and seeded inputs for each."""
 
     def __init__(self, program: ExportedProgram) -> None:
-        self._program = program
-        placeholders = user_inputs(program)
-        self._inputs = {node.name: traced(node) for node in placeholders}
-        self._tensors = [tensor for node in program.graph.nodes for tensor in tensors_of(node)]
-        sizes = InputSizes(placeholders)
-        self._spans: dict[sympy.Symbol, Span] = {}
-        for symbol, axis in sizes.sources.items():
-            known = program.range_constraints.get(symbol) or sizes.env.var_to_range[symbol]
-            if known.upper in (int_oo, sympy.oo):
+        self._nesting = program.call_spec.in_spec
+        self._sizes, record = sizes_and_record(program)
+        for symbol, axis in self._sizes.sources.items():
+            if self._sizes.env.var_to_range[symbol].upper in (int_oo, sympy.oo):
                 raise UsageError(
                     f"{axis} has no upper bound, and an engine needs one. "
                     "Export with torch.export.Dim(name, max=...)."
                 )
-            low, high = max(int(known.lower), 1), int(known.upper)
-            declared = Span(low, min(max(sizes.spans[symbol].opt, low), high), high)
-            self._spans[symbol] = Record.of(sizes.env).asked.get(symbol, declared)
-        self.example = {symbol: span.opt for symbol, span in self._spans.items()}
+        self.violations = find_violations(program.graph, self._sizes) if self._sizes.env else []
+        self.example = self._sizes.point("opt")
+        self._inputs = {node.name: traced(node) for node in user_inputs(program)}
+        self._tensors = [tensor for node in program.graph.nodes for tensor in tensors_of(node)]
+        names = [node.meta.get("custom", {}).get(NAME) for node in user_inputs(program)]
+        self._given = [record.domains.get(name) for name in names]
+        saved = pytree.tree_leaves(program.example_inputs)
+        self._examples = saved if len(saved) == len(names) else [None] * len(names)
 
-    def points(self, *further: Point) -> list[Point]:
-        """Both ends of the range, and sizes between them that differ in parity and in ratio."""
-        rng = random.Random(0)
-        columns = [
-            [
-                low,
-                min(low + 1, high),
-                opt,
-                min((low + high) // 2 | 1, high),
-                *(rng.randint(low, high) for _ in range(_RANDOM_POINTS)),
-                (low, high)[index % 2],
-                high,
-                *(point[symbol] for point in further),
-            ]
-            for index, (symbol, (low, opt, high)) in enumerate(self._spans.items())
-        ]
-        rows = sorted(set(zip(*columns, strict=True))) or [()]
-        return [dict(zip(self._spans, row, strict=True)) for row in rows]
+    def points(self, further: Iterable[Point]) -> list[Point]:
+        """Both ends of each profile, and sizes between them that differ in parity and in ratio."""
+        rows = {row for profile in self._sizes.profiles for row in _rows(profile)}
+        rows |= {tuple(point[symbol] for symbol in self.example) for point in further}
+        return [dict(zip(self.example, row, strict=True)) for row in sorted(rows)] or [{}]
+
+    def around(self, point: Point, end: str = "opt") -> Point:
+        """`point`, with its other sizes at one end of a profile that holds it."""
+        for profile in self._sizes.profiles:
+            if all(profile[s].min <= n <= profile[s].max for s, n in point.items()):
+                return self._sizes.point(end, profile) | dict(point)
+        return self.example | dict(point)
+
+    def lengths(self, point: Point) -> dict[str, int]:
+        """By the names of the axes that the sizes are read from."""
+        axes = (self._sizes.sources[symbol] for symbol in point)
+        return {str(axis): _at(axis.size, point) for axis in axes}
+
+    def point_at(self, lengths: Mapping[str, int]) -> Point:
+        point = {}
+        for symbol, axis in self._sizes.sources.items():
+            factor, offset = self._sizes.factor_and_offset(symbol)
+            point |= (
+                {symbol: (lengths[str(axis)] - offset) // factor} if str(axis) in lengths else {}
+            )
+        return point
 
     def shapes(self, point: Point) -> dict[str, list[int] | int]:
         """Each tensor input's shape and each dynamic integer input's value."""
@@ -74,18 +84,44 @@ class Samples:
         dynamic = (count.xreplace(point) for count in set(counts) if count.free_symbols)
         return max((int(n) for n in map(sympy.sympify, dynamic) if n.is_number), default=0)
 
-    def inputs(self, point: Point, device: torch.device) -> tuple[Any, Any]:
-        """Positional and keyword arguments. The same point gives the same values."""
-        generator = torch.Generator().manual_seed(0)
-        saved = pytree.tree_leaves(self._program.example_inputs)
-        examples = saved if len(saved) == len(self._inputs) else [None] * len(self._inputs)
-        flat: list[Any] = []
-        for value, example in zip(self._inputs.values(), examples, strict=True):
-            if isinstance(value, torch.Tensor):
-                value = _random(_shape(value, point), value.dtype, example, generator).to(device)
-            flat.append(_at(value, point) if isinstance(value, torch.SymInt) else value)
-        args, kwargs = pytree.tree_unflatten(flat, self._program.call_spec.in_spec)
+    @property
+    def kinds_of_values(self) -> list[Values]:
+        pairs = zip(self._inputs.values(), self._given, strict=True)
+        is_free = any(isinstance(x, torch.Tensor) and not given for x, given in pairs)
+        return list(Values) if is_free else [Values.PLAIN]
+
+    def inputs(self, point: Point, device: torch.device, kind: Values | None) -> tuple[Any, Any]:
+        """Positional and keyword arguments: the same each time, or with no `kind` uninitialised."""
+        generator, flat = torch.Generator().manual_seed(0), list[Any]()
+        for x, given, example in zip(
+            self._inputs.values(), self._given, self._examples, strict=True
+        ):
+            if isinstance(x, torch.Tensor) and kind is None:
+                x = torch.empty(_shape(x, point), dtype=x.dtype, device=device)
+            elif isinstance(x, torch.Tensor) and kind is not None:
+                domain = given or domain_of(example, x.dtype)
+                own = Values.PLAIN if given else kind
+                x = random_tensor(_shape(x, point), x.dtype, domain, own, generator).to(device)
+            flat.append(_at(x, point) if isinstance(x, torch.SymInt) else x)
+        args, kwargs = pytree.tree_unflatten(flat, self._nesting)
         return args, kwargs
+
+
+def _rows(profile: Profile) -> Iterable[tuple[int, ...]]:
+    rng = random.Random(0)
+    columns = [
+        [
+            low,
+            min(low + 1, high),
+            opt,
+            min((low + high) // 2 | 1, high),
+            *(rng.randint(low, high) for _ in range(_RANDOM_POINTS)),
+            (low, high)[index % 2],
+            high,
+        ]
+        for index, (low, opt, high) in enumerate(profile.values())
+    ]
+    return zip(*columns, strict=True)
 
 
 def _at(size: int | torch.SymInt, point: Point) -> int:
@@ -94,21 +130,3 @@ def _at(size: int | torch.SymInt, point: Point) -> int:
 
 def _shape(tensor: torch.Tensor, point: Point) -> list[int]:
     return [_at(n, point) for n in tensor.shape]
-
-
-def _random(
-    shape: list[int], dtype: torch.dtype, example: torch.Tensor | None, generator: torch.Generator
-) -> torch.Tensor:
-    """Values from the example's span, so that token ids and the like stay valid.
-
-    A constant example, such as zeros, would hide every misplaced element, so it is not followed.
-    """
-    if dtype.is_complex:
-        return torch.randn(shape, dtype=dtype, generator=generator)
-    low, high = 0.0, 1.0
-    if example is not None and example.numel():
-        span = example.detach().double().aminmax()
-        if span.min < span.max and (span.max - span.min).isfinite():
-            low, high = span.min.item(), span.max.item()
-    values = low + (high - low) * torch.rand(shape, dtype=torch.float64, generator=generator)
-    return (values if dtype.is_floating_point else values.round()).to(dtype)

@@ -1,22 +1,27 @@
 """The `torchtrt-dyn` command: arguments, output and exit codes."""
 
 import argparse
+import ast
 import json
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from importlib.metadata import version
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
+from typing import Any, NoReturn
 
+import torch
+
+from .._compat import torch_tensorrt
 from ..checking import display, files
 from ..checking.check import check_program
-from ..checking.comparison import Verdict
-from ..checking.report import Report
-from ..conversion.registry import CONVERTERS
-from ..errors import UsageError
+from ..conversion.registry import CONVERTERS, REWRITTEN
+from ..errors import UsageError, summary
+from ..exporting.settings import refuse_unknown
 from ..graph.nodes import operator_name
-from ..releases import default_device
+from ..offline import gpus
+from ..releases import VERSION, default_device
 from ..switch import disabled
 from . import demo
 from .loading import load_program
@@ -25,23 +30,37 @@ SOUND, FINDINGS, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
+        options = _parser(words).parse_args(words)
         with nullcontext() if options.verbose else quiet():
             code: int = options.run(options)
             return code
+    except KeyboardInterrupt:
+        _print_failure(words, "interrupted")
+        return INTERRUPTED
     except UsageError as error:
         display.console(stderr=True).print(f"torchtrt-dyn: {error}", soft_wrap=True)
+        _print_failure(words, str(error))
         return BAD_USAGE
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    except Exception as error:
+        _print_failure(words, summary(error))
+        raise
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="torchtrt-dyn", description="One TensorRT engine for every size."
-    )
-    parser.add_argument("--version", action="version", version=version("torchtrt-dyn"))
+def _print_failure(words: Sequence[str], message: str) -> None:
+    if any(len(word) > 2 and "--json".startswith(word) for word in words):
+        print(json.dumps({"ok": False, "error": message}, indent=2))
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            _print_failure(words, message)
+            super().error(message)
+
+    parser = Parser(prog="torchtrt-dyn", description="One TensorRT engine for every size.")
+    parser.add_argument("--version", action="version", version=VERSION)
     parser.set_defaults(verbose=False)
     commands = parser.add_subparsers(required=True, metavar="{demo,check,ops}")
 
@@ -60,6 +79,17 @@ def _parser() -> argparse.ArgumentParser:
         help="from torch.export.save; loading it can run code, so it must be one you trust",
     )
     check.add_argument("--save-engine", type=_path, metavar="FILE", help="write the TensorRT plan")
+    check.add_argument(
+        "--gpu", action="append", metavar="SM", help="build for this GPU, such as sm_89; may repeat"
+    )
+    check.add_argument(
+        "--set",
+        action="append",
+        type=_setting,
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting of Torch-TensorRT, such as truncate_double=True; may repeat",
+    )
     check.add_argument("--json", action="store_true", help="print the report as JSON")
     check.add_argument("--verbose", action="store_true", help="show the libraries' warnings")
     check.set_defaults(run=_check)
@@ -70,6 +100,24 @@ def _parser() -> argparse.ArgumentParser:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, is_set, value = (part.strip() for part in text.partition("="))
+    if not (name and is_set and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    name = name.lower().replace("-", "_")
+    parsed: Any = getattr(torch, value.removeprefix("torch."), None)
+    if not isinstance(parsed, torch.dtype):
+        try:
+            parsed = ast.literal_eval(value.title() if value.isalpha() else value)
+        except (ValueError, SyntaxError):
+            parsed = value
+    default = getattr(torch_tensorrt.dynamo.CompilationSettings, name, None)
+    if isinstance(default, int) and not isinstance(parsed, int):
+        kind = "True or False" if isinstance(default, bool) else "a whole number"
+        raise argparse.ArgumentTypeError(f"{name} takes {kind}, not {value!r}")
+    return name, parsed
 
 
 @contextmanager
@@ -105,15 +153,18 @@ def _demo(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
+    settings, targets = dict(options.set), gpus.parse(options.gpu)
+    refuse_unknown(settings)
     program = load_program(options.model)
     if options.save_engine:
         files.check_destination(options.save_engine, options.model)
-    with display.progress() as on_step:
-        report = check_program(program, on_step)
+    # Some settings print, and only the report belongs on stdout.
+    with display.progress() as on_step, redirect_stdout(sys.stderr):
+        report = check_program(program, on_step, gpus=targets, **settings)
 
-    saved = options.save_engine if _is_worth_saving(report) else None
+    saved = None if report.objection else options.save_engine
     if saved:
-        files.write_whole(saved, report.plans[0])
+        report.save_engine(saved)
     if options.json:
         print(json.dumps(report.as_json() | {"saved_engine": saved and str(saved)}, indent=2))
     else:
@@ -122,18 +173,13 @@ def _check(options: argparse.Namespace) -> int:
         if saved:
             out.print(f"Wrote {str(saved)!r}.", soft_wrap=True)
         elif options.save_engine:
-            out.print("No plan was written: no single engine gives this model's answers.")
+            out.print(f"No plan was written: {report.objection}.")
     return SOUND if report.ok else FINDINGS
-
-
-def _is_worth_saving(report: Report) -> bool:
-    is_whole = not {"operator", "crash", "guard", "range"} & {b.kind for b in report.blockers}
-    return len(report.plans) == 1 and is_whole and Verdict.DIFFERS not in report.verdicts
 
 
 def _ops(options: argparse.Namespace) -> int:
     operators = display.table("operator", "covers")
-    for entry in CONVERTERS:
-        operators.add_row(operator_name(entry.target), entry.covers)
+    for target, covers in [*((c.target, c.covers) for c in CONVERTERS), *REWRITTEN.items()]:
+        operators.add_row(operator_name(target), covers)
     display.console().print(operators)
     return SOUND

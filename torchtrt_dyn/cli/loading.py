@@ -6,7 +6,9 @@ from pathlib import Path
 import torch
 from torch.export import ExportedProgram
 
+from .._compat import pt2_package
 from ..errors import UsageError
+from ..patches.no_gpu import loading_anywhere
 
 
 def load_program(path: Path) -> ExportedProgram:
@@ -18,11 +20,18 @@ def load_program(path: Path) -> ExportedProgram:
             if not zipfile.is_zipfile(file) or not _holds_program(zipfile.ZipFile(file)):
                 raise ValueError("it is not a program saved by torch.export.save")
             file.seek(0)
-            return torch.export.load(file)
+            with loading_anywhere():
+                # `torch.export.load` only logs the cause of a failure.
+                if "version" in zipfile.ZipFile(file).namelist():
+                    return torch.export.load(file)
+                file.seek(0)
+                return pt2_package.load_pt2(file).exported_programs["model"]
     except OSError as error:
         raise UsageError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from error
     except Exception as error:  # A damaged archive fails in many ways.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        while error.__cause__ and isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise UsageError(f"Cannot load {str(path)!r}: {cause}.") from error
 
 

@@ -1,20 +1,27 @@
 """Values on their way between Torch-TensorRT's interpreter and a converter of the pack."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from .._compat import ConversionContext, TRTInterpreter, pytree, trt
-from ..graph.nodes import is_condition, is_size, traced
+from .._compat import (
+    BINDS_EMPTY_OUTPUTS,
+    BINDS_INTEGERS_AT_THEIR_RANK,
+    ConversionContext,
+    pytree,
+    trt,
+)
+from ..errors import Blocker, warn
+from ..graph.input_sizes import expression_of
+from ..graph.nodes import describe_call, is_condition, is_size, source_line, tensors_of, traced
+from ..graph.ranges import can_be_zero
 from ..network.builder import Builder
 from ..network.dtypes import carrier
 from ..network.layers import Layers
 from ..network.shape_tensors import ShapeTensors
-from ..network.tensor import Number, Tensor
+from ..network.tensor import Number, Op, Tensor
 from ..sizes.dim import Size, bounds
 from ..sizes.intervals import INT32, INT64, Interval, traced_interval
 from ..sizes.real import Real
@@ -27,6 +34,7 @@ class Bridge:
     """The pack's view of one network: what it knows about each node's value."""
 
     def __init__(self, ctx: ConversionContext) -> None:
+        self._ctx = ctx
         self._layers = Layers(ctx)
         self._sizes = ShapeTensors(self._layers)
         self._net = Builder(self._layers, self._sizes)
@@ -58,7 +66,34 @@ class Bridge:
         is_output = any(user.op == "output" for user in node.users)
         return pytree.tree_map(lambda x: self._give(x, node, is_output), self._values[node])
 
-    def as_output(self, source: object, value: Any) -> Any:
+    def finish(self, output: Node, results: Any) -> Any:
+        """The engine's outputs, after the last changes that its runtime needs."""
+        if not BINDS_INTEGERS_AT_THEIR_RANK:
+            self._keep_integers_on_the_host(output.graph)
+        if not BINDS_EMPTY_OUTPUTS and (empty := _empty_beside_others(output)):
+            self._allow_empty_outputs(empty)
+        return pytree.tree_map(self._as_output, output.args, results)
+
+    def _keep_integers_on_the_host(self, graph: Graph) -> None:
+        """The runtime binds an integer only if it is a shape tensor. An assertion makes it one."""
+        for index, node in enumerate(graph.find_nodes(op="placeholder")):
+            if is_size(node):
+                given = self._ctx.net.get_input(index)
+                is_itself = self._layers.add("elementwise", given, given, Op.EQUAL)
+                self._layers.assertion(is_itself, f"{given.name} is read on the host")
+
+    def _allow_empty_outputs(self, empty: Node) -> None:
+        """An allocator is always asked for at least a byte, so no output is bound to null."""
+        if not getattr(self._ctx, "aliased_outputs", None):
+            self._layers.ask_for_output_allocator()
+            return
+        problem = (
+            f"Where {describe_call(empty)} is empty, this release leaves the engine's other "
+            "outputs uninitialised, because the engine also updates a cache in place."
+        )
+        warn(Blocker("build", problem, source_line(empty), "Torch-TensorRT 2.15 mends it."))
+
+    def _as_output(self, source: object, value: Any) -> Any:
         if not isinstance(value, trt.ITensor):
             return value
         # Stock's `x.sum() + 1` has the shape [1], where eager's has none.
@@ -146,15 +181,17 @@ class Bridge:
         return value.itensor
 
 
-def conforming_outputs() -> AbstractContextManager[object]:
-    stock = TRTInterpreter.output
-
-    def output(interpreter: Any, target: str, args: Any, kwargs: Any) -> Any:
-        node = interpreter.ctx.current_node = interpreter.module.graph.output_node()
-        results = pytree.tree_map(Bridge.of(interpreter.ctx).as_output, node.args, args)
-        return stock(interpreter, target, results, kwargs)
-
-    return patch.object(TRTInterpreter, "output", output)
+def _empty_beside_others(output: Node) -> Node | None:
+    """An output that may be empty while another is not."""
+    shapes = {
+        node: [n for x in tensors_of(node) for n in x.shape] for node in output.all_input_nodes
+    }
+    for node, shape in shapes.items():
+        for n in shape:
+            shared = all(expression_of(n) in map(expression_of, other) for other in shapes.values())
+            if not shared and can_be_zero(n):
+                return node
+    return None
 
 
 def _with_shared_sizes(sources: list[Any], operands: list[Any]) -> list[Any]:

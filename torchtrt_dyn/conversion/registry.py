@@ -60,6 +60,9 @@ class Converter:
 
 CONVERTERS: list[Converter] = []
 
+# Operators that become others before any converter sees them, and what users write to get them.
+REWRITTEN: dict[Target, str] = {}
+
 
 def converter(
     *operators: Target, when: Callable[[Node], bool] = lambda node: True, covers: str = ""
@@ -85,11 +88,13 @@ def converter(
     return register
 
 
-def decomposition(operator: OpOverload) -> Callable[[Function], Function]:
+def decomposition(operator: OpOverload, covers: str = "") -> Callable[[Function], Function]:
     """Replace Torch-TensorRT's decomposition. Returning NotImplemented keeps the operator whole."""
 
     def register(function: Function) -> Function:
         switch.install(partial(_decomposed, operator, function))
+        if covers:
+            REWRITTEN[operator] = covers
         return function
 
     return register

@@ -1,11 +1,9 @@
 """Which nodes TensorRT cannot express. They run in PyTorch, and no converter sees them."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.fx import Node
@@ -27,35 +25,33 @@ OBSTACLE = "torchtrt_dyn_obstacle"
 
 _crashes: ContextVar[Callable[[Node], bool]] = ContextVar("crashes", default=lambda node: False)
 
+aten = torch.ops.aten
+
+_PRODUCTS = {aten.mm, aten.bmm, aten.matmul, aten.addmm, aten.mv, aten.dot, aten.linear}
+_PRODUCTS |= {aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d}
 _NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
 
 
-@contextmanager
-def leaving_obstacles_to_pytorch() -> Iterator[None]:
-    """A converter that merely declined would pass the node on to stock's, which may be wrong."""
-    stock = ConverterRegistry.__getitem__
-
-    def lookup(registry: Any, node: Any) -> Any:
-        is_call = isinstance(node, Node) and node.op == "call_function"
-        truncate_double = getattr(registry.compilation_settings, "truncate_double", False)
-        if is_call and (reason := _obstacle(node, truncate_double)):
-            if OBSTACLE not in node.meta:
-                node.meta[OBSTACLE] = reason
-                log.warning("Left to PyTorch, because %s: %s", reason, describe(node))
-            raise KeyError(reason)
-        return stock(registry, node)
-
-    with patch.object(ConverterRegistry, "__getitem__", lookup):
-        yield
+def is_left_to_pytorch(node: Node, truncate_double: bool) -> bool:
+    """The first time that it is, the log says why."""
+    reason = obstacle(node, truncate_double)
+    if reason and OBSTACLE not in node.meta:
+        node.meta[OBSTACLE] = reason
+        log.warning("Left to PyTorch, because %s: %s", reason, describe(node))
+    return bool(reason)
 
 
 def excluding(crashes: Callable[[Node], bool]) -> AbstractContextManager[None]:
     return setting(_crashes, crashes)
 
 
-def _obstacle(node: Node, truncate_double: bool) -> str | None:
+def obstacle(node: Node, truncate_double: bool) -> str | None:
     if _crashes.get()(node):
         return "its converter crashes"
+    if any(x.is_complex() for source in (node, *node.all_input_nodes) for x in tensors_of(source)):
+        return "TensorRT has no complex numbers, and the pack no formula for this operator"
+    if _multiplies_integers(node):
+        return "TensorRT has matrix products and convolutions only of floats"
     if depends_on_layout(node):
         return "as_strided reads memory by a layout that TensorRT lacks"
     if cannot_cross_engines(node) and not all(map(_is_in_an_engine, node.users)):
@@ -70,9 +66,17 @@ def _obstacle(node: Node, truncate_double: bool) -> str | None:
             # A neighbour would only crash on the same tensor. But stock has its own ways with
             # scalars, constants and quantized dtypes.
             is_hopeless = tensor.dtype in _NO_ARITHMETIC and tensor.ndim and source.op != "get_attr"
-            if is_hopeless or (is_ours and not _is_movable(tensor.dtype)):
+            # PyTorch wraps Python's floats as doubles, which eager does not compute in either.
+            is_inner = source.op != "placeholder" and all(u.op != "output" for u in source.users)
+            is_number = tensor.dtype == torch.float64 and is_inner
+            if is_hopeless or (is_ours and not (is_number or _is_movable(tensor.dtype))):
                 return f"TensorRT cannot compute with {tensor.dtype}"
     return (_argument_obstacle(node) if is_ours else None) or eight_bit_obstacle(node)
+
+
+def _multiplies_integers(node: Node) -> bool:
+    is_product = getattr(node.target, "overloadpacket", None) in _PRODUCTS
+    return is_product and not tensors_of(node)[0].is_floating_point()
 
 
 def _is_in_an_engine(node: Node) -> bool:

@@ -85,4 +85,7 @@ def _filter(
     weights = 1 - d if radius == 1 else net.where(d < 1, cubic_near(d, a), cubic_far(d, a))
     weights = weights / net.reshape(net.reduce(SUM, weights, 1), (m, 1))
     weights = net.reshape(weights, (m, taps, *[1] * (x.rank - axis - 1)))
-    return net.reduce(SUM, net.gather(x, axis, net.cast(at, torch.int32)) * weights, axis + 1)
+    # A NaN outside the filter would survive a weight of 0.
+    is_inside = (centre - width * radius - 0.5 < at) & ~(at > centre + width * radius - 0.5)
+    shares = net.gather(x, axis, net.cast(at, torch.int32)) * weights
+    return net.reduce(SUM, net.where(net.reshape(is_inside, weights.shape), shares, 0), axis + 1)

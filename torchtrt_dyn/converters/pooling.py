@@ -1,86 +1,95 @@
-"""Adaptive pooling: bin `i` of `m` covers `floor(i * n / m)` up to `ceil((i + 1) * n / m)`."""
+"""Poolings that TensorRT's layer lacks. Each axis in turn gathers its windows, and reduces them."""
 
 from collections.abc import Sequence
+from math import prod
 
 import torch
 from torch.fx import Node
 
-from .._compat import trt
 from ..conversion.registry import converter
-from ..graph.nodes import arguments, is_dynamic, tensors_of
+from ..graph.nodes import arguments, is_dynamic
+from ..graph.sliding import AVERAGE_POOLS, MAX_POOLS, Slide, slides_of_pooling, sliding_of
 from ..network.builder import Builder, with_axis
-from ..network.tensor import Op, Tensor
-from ..sizes.dim import Size, always_equal, ceil_divide, less, maximum, minimum
+from ..network.ordering import top_k
+from ..network.tensor import Reduce, Tensor
+from ..sizes.dim import Size, less
+from .promotion import computing, widened
 
 aten = torch.ops.aten
-Reduce = trt.ReduceOperation
+
+_WITH_INDICES = {aten.max_pool2d_with_indices.default: 2, aten.max_pool3d_with_indices.default: 3}
 
 
-def _is_no_plain_pooling(node: Node) -> bool:
-    """Stock has one pooling layer for static bins of one width."""
-    (x,), sizes = tensors_of(node.all_input_nodes[0]), arguments(node)["output_size"]
-    lengths = x.shape[-len(sizes) :]
-    if is_dynamic([*lengths, *sizes]) or not x.is_floating_point():
-        return True
-    return any(not bins or n % bins for n, bins in zip(lengths, sizes, strict=True))
+def _has_static_window(node: Node) -> bool:
+    return not is_dynamic([node.args[1:], node.kwargs])
 
 
-@converter(
-    aten._adaptive_avg_pool2d.default,
-    aten._adaptive_avg_pool3d.default,
-    when=_is_no_plain_pooling,
-    covers="adaptive_avg_pool",
-)
-def adaptive_avg_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> Tensor:
-    wide = net.cast(x, torch.float32)
-    return net.cast(_pool(net, wide, output_size, Reduce.AVG), x.dtype)
+def _has_no_layer(node: Node) -> bool:
+    is_float = node.meta["val"].is_floating_point()
+    return _has_static_window(node) and not (is_float and sliding_of(node))
 
 
-def _has_no_use_for_indices(node: Node) -> bool:
-    return all(user.args[1:] == (0,) for user in node.users)
+def _windows(net: Builder, x: Tensor) -> list[tuple[Slide, Size, Tensor]]:
+    """For each pooled axis its slide, its length, and its windows' positions, padding included."""
+    rank = (AVERAGE_POOLS | MAX_POOLS | _WITH_INDICES)[net.node.target]
+    net.require(less(0, prod(x.shape[-rank - 1 :])), "only the batch may be empty")
+    windows = []
+    for slide, n in zip(slides_of_pooling(net.node, rank), x.shape[-rank:], strict=True):
+        after = slide.after_in_ceil_mode if arguments(net.node)["ceil_mode"] else slide.after
+        count = (n + slide.before + after - slide.reach) // slide.stride + 1
+        net.require(less(0, count), "the window must not be longer than its axis")
+        steps = slide.stride, slide.dilation
+        windows.append((slide, n, net.iota((count, slide.kernel), steps, -slide.before)))
+    return windows
 
 
-@converter(
-    aten.adaptive_max_pool2d.default,
-    aten.adaptive_max_pool3d.default,
-    when=_has_no_use_for_indices,
-    covers="adaptive_max_pool, without indices",
-)
-def adaptive_max_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> list[Tensor]:
-    if x.rank == len(output_size) + 2:
-        net.require(less(0, x.shape[1]), "there must be a channel")
-    return [_pool(net, x, output_size, Reduce.MAX)]
+def _inside(net: Builder, slide: Slide, n: Size, positions: Tensor) -> Tensor:
+    """A position in the padding becomes the nearest one of its window that is not."""
+    first = positions % slide.dilation
+    return net.clamp(positions, first, n - 1 - (n - 1 - first) % slide.dilation)
 
 
-def _pool(net: Builder, x: Tensor, sizes: Sequence[Size], op: trt.ReduceOperation) -> Tensor:
-    for axis, bins in enumerate(sizes, start=x.rank - len(sizes)):
-        n = x.shape[axis]
-        net.require(less(0, n), "a pooled axis must not be empty")
-        if always_equal(n, bins):
-            continue
-        if always_equal(bins, 0):
-            x = net.along(x, axis, 0, 0)
-        elif always_equal(n % (groups := maximum(bins, 1)), 0):
-            even = net.reshape(x, with_axis(x.shape, axis, groups, n // groups))
-            x = net.along(net.reduce(op, even, axis + 1), axis, 0, bins)
-        else:
-            x = _pool_unevenly(net, x, axis, bins, op)
+@computing(*MAX_POOLS, when=_has_no_layer, covers="max_pool with dilation, or of integers")
+def max_pool(net: Builder, x: Tensor, *_: object, **__: object) -> Tensor:
+    windows = _windows(net, x)
+    for axis, window in enumerate(windows, start=x.rank - len(windows)):
+        x = net.reduce(Reduce.MAX, net.gather(x, axis, _inside(net, *window)), axis + 1)
     return x
 
 
-def _pool_unevenly(
-    net: Builder, x: Tensor, axis: int, bins: Size, op: trt.ReduceOperation
-) -> Tensor:
-    n, trailing = x.shape[axis], (1,) * (x.rank - axis - 1)
-    divisor = maximum(bins, 1)
-    widest = minimum(ceil_divide(n, divisor) + 1, n)
-    scaled = net.reshape(net.arange(bins, torch.int64) * n, (bins, 1))
-    first, last = scaled // divisor, (scaled + (n - 1)) // divisor
-    positions = first + net.arange(widest, torch.int64)
-    # A narrower bin repeats its last element, which changes no maximum.
-    values = net.gather(x, axis, net.combine(Op.MIN, positions, last))
-    if op == Reduce.MAX:
-        return net.reduce(op, values, axis + 1)
-    is_repeat = net.reshape(positions > last, (bins, widest, *trailing))
-    counts = net.reshape(net.cast(last - first + 1, x.dtype), (bins, *trailing))
-    return net.reduce(Reduce.SUM, net.where(is_repeat, 0, values), axis + 1) / counts
+@converter(*_WITH_INDICES, when=_has_static_window, covers="max_pool with indices")
+def max_pool_with_indices(net: Builder, x: Tensor, *_: object, **__: object) -> list[Tensor]:
+    return largest_in_windows(net, x, [_inside(net, *window) for window in _windows(net, x)])
+
+
+def largest_in_windows(net: Builder, x: Tensor, windows: Sequence[Tensor]) -> list[Tensor]:
+    """The first maximum of each window, and its position among the flattened pooled axes."""
+    first = x.rank - len(windows)
+    steps = [prod(x.shape[axis + 1 :]) if axis >= first else 0 for axis in range(x.rank)]
+    where = net.iota(x.shape, steps)
+    for axis, positions in reversed(list(enumerate(windows, start=first))):
+        shape = with_axis(x.shape, axis, positions.shape[0])
+        x, chosen = top_k(net, net.gather(x, axis, positions), axis + 1, 1, largest=True)
+        where = net.gather_elements(net.gather(where, axis, positions), axis + 1, chosen)
+        x, where = net.reshape(x, shape), net.reshape(where, shape)
+    return [x, net.cast(where, torch.int64)]
+
+
+@computing(
+    *AVERAGE_POOLS,
+    when=_has_no_layer,
+    covers="avg_pool with divisor_override, or with ceil_mode and counted padding",
+)
+def avg_pool(net: Builder, x: Tensor, *_: object, **__: object) -> Tensor:
+    given, windows, x = arguments(net.node), _windows(net, x), widened(net, x)
+    area = net.scalar(1, x.dtype)
+    for axis, (slide, n, positions) in enumerate(windows, start=x.rank - len(windows)):
+        trailing = (1,) * (x.rank - axis - 1)
+        is_inside = (positions > -1) & (positions < n)
+        values = net.gather(x, axis, net.clamp(positions, 0, n - 1))
+        values = net.where(net.reshape(is_inside, (*positions.shape, *trailing)), values, 0)
+        x = net.reduce(Reduce.SUM, values, axis + 1)
+        counts = positions < n + slide.after if given["count_include_pad"] else is_inside
+        count = net.reduce(Reduce.SUM, net.cast(counts, x.dtype), 1)
+        area = area * net.reshape(count, (*count.shape, *trailing))
+    return x / (given.get("divisor_override") or area)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from math import prod
 
 import numpy as np
 import sympy
@@ -92,8 +93,11 @@ def _resize(
             cubic_coeff=_CUBIC_COEFFICIENT,
         )
     x = x if mode == Mode.NEAREST else net.cast(x, torch.float32)
+    # CUDA's "nearest" copies an image that keeps both of its sizes, whatever the factors are.
+    is_copy = prod(map(equal, sizes, x.shape[2:])) if x.rank == 4 else 0
     for axis, size in enumerate(sizes, start=2):
-        x = _resample(net, x, axis, size, factors[axis - 2] if factors else None, mode, grid)
+        factor = factors[axis - 2] if factors else None
+        x = _resample(net, x, axis, size, factor, mode, grid, is_copy)
     return net.cast(x, dtype)
 
 
@@ -134,10 +138,15 @@ def _resample(
     factor: float | None,
     mode: trt.InterpolationMode,
     grid: trt.ResizeCoordinateTransformation,
+    is_copy: Size,
 ) -> Tensor:
     """One axis, by gathering each output's neighbours."""
     n, centre = x.shape[axis], 0.5 if grid == Grid.HALF_PIXEL else 0.0
-    at = (net.arange(size, torch.float32) + centre) * _step(net, n, size, factor, mode, grid)
+    ignores_factor = equal(size, n) if mode == Mode.LINEAR else 0
+    if net.node.target is aten.upsample_nearest2d.vec:
+        ignores_factor = is_copy
+    step = _step(net, n, size, factor, ignores_factor, grid)
+    at = (net.arange(size, torch.float32) + centre) * step
 
     def read(positions: Tensor) -> Tensor:
         return net.gather(x, axis, net.clamp(net.cast(positions, torch.int32), 0, n - 1))
@@ -157,7 +166,7 @@ def _step(
     n: Size,
     size: Size,
     factor: float | None,
-    mode: trt.InterpolationMode,
+    ignores: Size,
     grid: trt.ResizeCoordinateTransformation,
 ) -> Tensor | float:
     """How far apart two outputs lie in the input."""
@@ -165,10 +174,6 @@ def _step(
         return _ratio(net, n - 1, maximum(size - 1, 1))
     if factor is None:
         return _ratio(net, n, size)
-    # PyTorch ignores the factor where an axis keeps its length, or 2-D "nearest" doubles it.
-    ignores = equal(size, n) if mode == Mode.LINEAR else 0
-    if net.node.target is aten.upsample_nearest2d.vec:
-        ignores = equal(size, n) + equal(size, 2 * n)
     if always_holds(1 - ignores):
         return 1 / factor
     return net.where(net.scalar(ignores, torch.bool), _ratio(net, n, size), 1 / factor)

@@ -1,14 +1,14 @@
 """torchvision's RoIAlign: a box's bin is the mean of bilinear samples. No box copies a map."""
 
-import importlib.util
 import itertools
 from dataclasses import dataclass
 
 import torch
 
-from .._compat import trt
+from .._compat import TORCHVISION, trt
 from ..conversion.registry import converter
 from ..network.builder import Builder
+from ..network.loops import State, scan
 from ..network.tensor import Op, Tensor, Unary
 from ..sizes.dim import Size, less
 
@@ -92,13 +92,13 @@ def _by_weighing(net: Builder, x: Tensor, image: Tensor, rows: _Axis, columns: _
     down, across = (net.cast(_weights(net, axis), x.dtype) for axis in (rows, columns))
     across = net.reshape(across, (k, pw, 1, w)) * net.reshape(is_own, (k, 1, batch, 1))
 
-    def column(j: Tensor) -> Tensor:
+    def column(j: Tensor) -> tuple[Tensor, State]:
         weights = net.reshape(net.gather(across, 1, j), (k, batch * w))
-        return net.matmul(down, net.reshape(net.matmul(weights, strip), (k, h, c)))
+        return net.matmul(down, net.reshape(net.matmul(weights, strip), (k, h, c))), ()
 
     # All columns at once would take gigabytes. The loop counts, because TensorRT would hoist
     # the first product out of a loop over the weights themselves.
-    return net.permute(net.map(column, net.arange(pw)), (1, 3, 2, 0))
+    return net.permute(scan(net, net.arange(pw), column)[0], (1, 3, 2, 0))
 
 
 def _weights(net: Builder, axis: _Axis) -> Tensor:
@@ -121,9 +121,5 @@ def _onto_map(net: Builder, at: Tensor, length: Size) -> tuple[Tensor, Tensor]:
     return net.clamp(at, 0, length - 1), 1 - net.cast(is_far, torch.float32)
 
 
-if importlib.util.find_spec("torchvision"):
-    import torchvision  # noqa: F401
-
-    converter(torch.ops.torchvision.roi_align.default, covers="torchvision.ops.roi_align")(
-        roi_align
-    )
+if TORCHVISION:
+    converter(TORCHVISION.roi_align.default, covers="torchvision.ops.roi_align")(roi_align)

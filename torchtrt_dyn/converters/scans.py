@@ -1,27 +1,46 @@
-"""Running sums, with which models count positions along an axis."""
+"""Running sums, products and extremes along an axis."""
+
+from functools import partial
+from operator import mul
 
 import torch
-from torch.fx import Node
 
 from ..conversion.registry import converter
-from ..graph.nodes import arguments, is_dynamic, result_dtype, tensors_of
 from ..network.builder import Builder
-from ..network.tensor import Tensor
+from ..network.segments import running
+from ..network.tensor import Tensor, Unary
+from .functions import log_add_exp
+from .promotion import computes_plainly, computing, promoted, widened
 
 aten = torch.ops.aten
 
 
-def _is_beyond_stock(node: Node) -> bool:
-    """Stock loops over the axis, and such a loop before an attention layer crashes the builder.
-
-    It crashes on a scalar too.
-    """
-    dim = arguments(node)["dim"]
-    return any(not x.ndim or is_dynamic(x.shape[dim]) for x in tensors_of(node))
+# Stock's is a loop, and such a loop before an attention layer crashes the builder.
+@computing(aten.cumsum.default, covers="cumsum")
+def cumsum(net: Builder, x: Tensor, dim: int, dtype: object = None) -> Tensor:
+    return net.cumsum(widened(net, x), dim) if x.rank else x
 
 
-@converter(aten.cumsum.default, when=_is_beyond_stock, covers="cumsum along a dynamic axis")
-def cumsum(net: Builder, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    dtype = result_dtype(net.node)
-    wide = net.cast(net.cast(x, dtype), torch.float32 if dtype.is_floating_point else torch.int64)
-    return net.cast(net.cumsum(wide, dim) if x.rank else wide, dtype)
+@computing(aten.cumprod.default, covers="cumprod")
+def cumprod(net: Builder, x: Tensor, dim: int, dtype: object = None) -> Tensor:
+    return running(net, mul, widened(net, x), dim) if x.rank else x
+
+
+@computing(aten.logcumsumexp.default, covers="logcumsumexp")
+def logcumsumexp(net: Builder, x: Tensor, dim: int) -> Tensor:
+    return running(net, partial(log_add_exp, net), widened(net, x), dim) if x.rank else x
+
+
+@converter(aten.cummax.default, aten.cummin.default, when=computes_plainly, covers="cummax, cummin")
+def running_extreme(net: Builder, x: Tensor, dim: int) -> list[Tensor]:
+    """Of equal values the latest counts, and so does any NaN."""
+    (line,) = promoted(net, net.with_rank(x, 1))
+    merge = net.maximum if net.node.target is aten.cummax.default else net.minimum
+    values = running(net, merge, line, dim)
+    is_record = net.equal(line, values)
+    if x.dtype.is_floating_point:
+        is_record = is_record | net.unary(Unary.ISNAN, line)
+    where = running(net, net.maximum, net.where(is_record, net.positions(line, dim), 0), dim)
+    return [
+        net.reshape(t, x.shape) for t in (net.cast(values, x.dtype), net.cast(where, torch.int64))
+    ]

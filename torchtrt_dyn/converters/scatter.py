@@ -9,6 +9,7 @@ from torch.fx import Node
 from .._compat import UPDATES_CACHES_IN_PLACE
 from ..conversion.registry import converter, decomposition
 from ..graph.nodes import arguments, is_dynamic
+from ..lowering.writes import NOT_IN_PLACE
 from ..network.builder import FILL, Builder, with_axis
 from ..network.tensor import Tensor
 from ..sizes.dim import Size, always_equal, equal, less, minimum
@@ -33,7 +34,8 @@ def _is_no_cache_write(node: Node) -> bool:
     # Stock does not clamp the bounds.
     n = example.shape[_CACHE_AXIS]
     is_inside = -n <= start < n and (end is None or -n <= end <= n) and range(n)[start:end]
-    return not (is_inside and cache.op == "placeholder" and UPDATES_CACHES_IN_PLACE)
+    is_allowed = UPDATES_CACHES_IN_PLACE and NOT_IN_PLACE not in node.meta
+    return not (is_inside and cache.op == "placeholder" and is_allowed)
 
 
 @converter(aten.slice_scatter.default, when=_is_no_cache_write, covers="x[a:b:c] = y")

@@ -1,17 +1,17 @@
 """From a model and its `Input`s to an exported program, and on to an engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.export import ExportedProgram
 
-from .._compat import top_level, torch_tensorrt
+from .._compat import torch_tensorrt
 from ..errors import UsageError, warn
 from ..guards.enforcement import enforce_guards
+from ..patches.programs import sizes_and_record
 from .request import Request
+from .settings import refuse_unknown
 from .trace import trace_model
 
 
@@ -22,13 +22,14 @@ def export(
     *,
     equal: Sequence[Sequence[str]] = (),
     multiple_of: Mapping[str, int] | None = None,
+    waive: Iterable[str] = (),
 ) -> ExportedProgram:
     """Export `model` for the ranges of its `torch_tensorrt.Input`s.
 
     Sizes are named after `forward`'s arguments: `equal=[("x.shape[0]", "mask.shape[0]")]` and
-    `multiple_of={"x.shape[2]": 8}`.
+    `multiple_of={"x.shape[2]": 8}`. `waive=["model.py:12"]` names a guard that is only a short cut.
     """
-    trace = trace_model(model, Request(model, inputs, kwarg_inputs, equal, multiple_of))
+    trace = trace_model(model, Request(model, inputs, kwarg_inputs, equal, multiple_of, waive))
     warn(*trace.narrowed_ranges())
     return trace.program
 
@@ -40,41 +41,38 @@ def compile(
     *,
     equal: Sequence[Sequence[str]] = (),
     multiple_of: Mapping[str, int] | None = None,
+    waive: Iterable[str] = (),
     **settings: Any,
 ) -> torch.nn.Module:
     """`export`, then `torch_tensorrt.dynamo.compile(**settings)` with guards enforced."""
-    request = Request(model, settings.pop("arg_inputs", inputs), kwarg_inputs, equal, multiple_of)
-    trace = trace_model(model, request)
-    warn(*trace.narrowed_ranges())
-    # Torch-TensorRT refuses an `Input` that is wider than its program.
-    args, kwargs = (
-        trace.program.example_inputs if trace.replaced else (request.args, request.kwargs)
-    )
+    refuse_unknown(settings)
+    inputs = settings.pop("arg_inputs", inputs)
+    program = export(model, inputs, kwarg_inputs, equal=equal, multiple_of=multiple_of, waive=waive)
     with enforce_guards():
-        compiled: torch.nn.Module = torch_tensorrt.dynamo.compile(
-            trace.program, arg_inputs=args, kwarg_inputs=kwargs, **settings
-        )
+        return compile_program(program, *program.example_inputs, **settings)
+
+
+def compile_program(
+    program: ExportedProgram, args: Any, kwargs: Any, **settings: Any
+) -> torch.nn.Module:
+    """Over the program's own ranges. Each call then takes a profile that holds its sizes."""
+    compiled: torch.nn.Module = torch_tensorrt.dynamo.compile(
+        program, arg_inputs=args, kwarg_inputs=kwargs, **settings
+    )
+    if sizes_and_record(program)[0].several:
+        for engine in compiled.modules():
+            if hasattr(engine, "set_optimization_profile"):
+                engine.set_optimization_profile("auto")
     return compiled
 
 
-@contextmanager
-def exporting_for_stock_compile() -> Iterator[None]:
-    """`torch_tensorrt.compile` would refuse every guard that it cannot prove over the range."""
-    stock = top_level.dynamo_trace
-
-    def trace(model: Any, inputs: Any, *, kwarg_inputs: Any = None, **settings: Any) -> Any:
-        # Stock exports quantized models in a mode of ModelOpt's.
-        is_quantized = any(type(m).__module__.startswith("modelopt.") for m in model.modules())
-        if is_quantized or settings.get("strict"):
-            return stock(model, inputs, kwarg_inputs=kwarg_inputs, **settings)
-        request = Request(model, inputs, kwarg_inputs)
-        traced = trace_model(model, request)
-        for axis in traced.sizes.axes:
-            size = request.sizes.get(str(axis))
-            if size and traced.sizes.ends(axis) != (size.span.min, size.span.max):
-                raise UsageError("\n".join(map(str, traced.replaced)))
-        warn(*traced.replaced)  # Compiling tells of the guards.
-        return traced.program
-
-    with patch.object(top_level, "dynamo_trace", trace):
-        yield
+def export_for_stock(model: torch.nn.Module, inputs: Any, kwarg_inputs: Any) -> ExportedProgram:
+    """For `torch_tensorrt.compile`, which refuses an `Input` that is wider than its program."""
+    request = Request(model, inputs, kwarg_inputs)
+    trace = trace_model(model, request)
+    for axis in trace.sizes.axes:
+        size = request.sizes.get(str(axis))
+        if size and trace.sizes.ends(axis) != (size.span.min, size.span.max):
+            raise UsageError("\n".join(map(str, trace.replaced)))
+    warn(*trace.replaced)  # Compiling tells of the guards.
+    return trace.program

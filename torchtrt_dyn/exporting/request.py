@@ -1,20 +1,23 @@
 """What a user asks of `export`: inputs, their ranges, and relations between their sizes."""
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import lcm, prod
+from numbers import Integral
 from typing import Any
 
+import sympy
 import torch
 from torch.export import Dim, ShapesCollection
 
 from .._compat import pytree, torch_tensorrt
 from ..errors import UsageError
-from ..graph.input_sizes import Span, spans_of
-from ..network.builder import MAX_RANK
-
-MAX_EXAMPLE_ELEMENTS = 2**31 - 1
+from ..graph.input_sizes import Span, hull
+from .leaves import checked_profiles, example_of, named_leaves
+from .relations import parse_size
+from .waivers import Waiver
 
 
 @dataclass
@@ -22,8 +25,13 @@ class DynamicSize:
     """One dynamic size, and every axis that has it."""
 
     axes: list[str]
-    span: Span
+    spans: tuple[Span, ...]  # One for each profile.
     multiple: int = 1
+    formula: sympy.Expr | None = None  # Of other sizes, each a symbol with the name of an axis.
+
+    @property
+    def span(self) -> Span:
+        return hull(self.spans)
 
     def at_opt(self) -> int:
         """PyTorch takes an example of 0 or 1 to be static."""
@@ -37,12 +45,17 @@ class DynamicSize:
         return min(odd, key=lambda n: abs(n - aim), default=aim) * self.multiple
 
     def dim(self) -> Any:
+        if self.formula is not None:
+            return Dim.DYNAMIC
         name = self.axes[0].replace(".shape[", "_dim")
         name = "".join(c if c.isalnum() else "_" for c in name).rstrip("_")
         root = Dim(
             name, min=self.span.min // self.multiple, max=max(self.span.max // self.multiple, 2)
         )
         return root if self.multiple == 1 else self.multiple * root
+
+
+Example = Callable[[DynamicSize], int]
 
 
 class Request:
@@ -53,119 +66,172 @@ class Request:
         kwarg_inputs: Mapping[str, Any] | None,
         equal: Sequence[Sequence[str]] = (),
         multiple_of: Mapping[str, int] | None = None,
+        waive: Iterable[str] = (),
+        has_values: bool = True,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise UsageError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
         self.args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
         self.kwargs = dict(kwarg_inputs or {})
-        self.leaves = dict(_named_leaves(model, self.args, self.kwargs))
+        self.leaves = dict(named_leaves(model, self.args, self.kwargs))
+        self.waivers = list(map(Waiver.parse, [waive] if isinstance(waive, str) else waive or ()))
+        self._has_values = has_values
+        self._axes: dict[str, list[str]] = {}
+        self._static: dict[str, int] = {}
         self.sizes: dict[str, DynamicSize] = {}
-        shared: dict[str, list[str]] = {}
-        for name, spec in self.leaves.items():
-            for index, span in enumerate(_checked_spans(name, spec)):
-                if span.min != span.max:
-                    axis = f"{name}.shape[{index}]"
-                    self.sizes[axis] = DynamicSize([axis], span)
-                    if label := (getattr(spec, "shared_dims", None) or {}).get(index):
-                        shared.setdefault(label, []).append(axis)
-        groups = [equal] if equal and isinstance(equal[0], str) else equal
-        for group in [*groups, *shared.values()]:
-            self._join([self._size("equal", axis) for axis in group])
-        for axis, multiple in (multiple_of or {}).items():
-            self._divide(self._size("multiple_of", axis), multiple)
+        shared = self._read_axes()
+        groups = [equal] if equal and isinstance(equal[0], str) else equal or ()
+        parsed = [[self._parse("equal", text) for text in group] for group in [*groups, *shared]]
+        for group in parsed:
+            self._join([self.sizes[size.name] for size in group if size.is_Symbol])
+        for text, multiple in (multiple_of or {}).items():
+            if not (size := self._parse("multiple_of", text)).is_Symbol:
+                raise UsageError(f"multiple_of needs one axis, like 'x.shape[2]', not {text!r}.")
+            self._divide(self.sizes[size.name], multiple)
+        for group in parsed:
+            self._derive(group)
 
-    def _size(self, argument: str, axis: object) -> DynamicSize:
-        name, _, index = str(axis).replace(" ", "").removesuffix("]").rpartition(".shape[")
-        if index.startswith("-") and index[1:].isdigit():
-            index = str(len(spans_of(self.leaves.get(name))) + int(index))
-        if (size := self.sizes.get(f"{name}.shape[{index}]")) is None:
+    def _read_axes(self) -> list[list[str]]:
+        """Returns the groups of axes that `shared_dims` makes equal."""
+        profiles = {name: checked_profiles(name, spec) for name, spec in self.leaves.items()}
+        count = max(map(len, profiles.values()), default=1)
+        shared: dict[str, list[str]] = {}
+        for name, own in profiles.items():
+            if len(own) not in (1, count):
+                raise UsageError(f"{name} has {len(own)} profiles, and another input has {count}.")
+            self._axes[name] = [f"{name}.shape[{index}]" for index in range(len(own[0]))]
+            labels = getattr(self.leaves[name], "shared_dims", None) or {}
+            for index, spans in enumerate(zip(*own * (count // len(own)), strict=True)):
+                axis, whole = self._axes[name][index], hull(spans)
+                if whole.min == whole.max:
+                    self._static[axis] = whole.min
+                    continue
+                self.sizes[axis] = DynamicSize([axis], spans)
+                if label := labels.get(index):
+                    shared.setdefault(label, []).append(axis)
+        return list(shared.values())
+
+    def _parse(self, argument: str, text: object) -> Any:
+        def unknown() -> UsageError:
             known = ", ".join(map(repr, self.sizes)) or "none"
-            raise UsageError(f"{argument} names {axis!r}, but the dynamic sizes are {known}.")
+            return UsageError(f"{argument} names {text!r}, but the dynamic sizes are {known}.")
+
+        def length(name: str, index: int) -> Any:
+            axes = self._axes.get(name, [])
+            if not -len(axes) <= index < len(axes):
+                raise unknown()
+            return sympy.sympify(self._static.get(axes[index], sympy.Symbol(axes[index])))
+
+        if (size := parse_size(argument, text, length)).is_number:
+            raise unknown()
         return size
 
     def _join(self, sizes: list[DynamicSize]) -> None:
-        first, *others = sizes
-        for other in others:
-            if other.span != first.span:
+        for other in sizes[1:]:
+            first = sizes[0]
+            if other.spans != first.spans:
                 raise UsageError(
                     f"{first.axes[0]} and {other.axes[0]} are to be equal, but their min, opt and "
-                    f"max are {tuple(first.span)} and {tuple(other.span)}."
+                    f"max are {_spelled(first.spans)} and {_spelled(other.spans)}."
                 )
             first.axes += [axis for axis in other.axes if axis not in first.axes]
             self.sizes |= dict.fromkeys(other.axes, first)
 
     def _divide(self, size: DynamicSize, multiple: int) -> None:
-        if not isinstance(multiple, int) or multiple < 1:
+        if not isinstance(multiple, Integral) or multiple < 1:
             raise UsageError(f"multiple_of needs a positive integer, not {multiple!r}.")
         size.multiple = lcm(size.multiple, multiple)
-        if any(n % size.multiple for n in size.span):
+        if any(n % size.multiple for span in size.spans for n in span):
             raise UsageError(
                 f"{size.axes[0]} is to be a multiple of {size.multiple}, but its min, opt and max "
-                f"are {tuple(size.span)}."
+                f"are {_spelled(size.spans)}."
             )
 
-    def examples(
-        self, device: torch.device, example: Callable[[DynamicSize], int]
-    ) -> tuple[Any, ...]:
+    def _derive(self, group: Sequence[Any]) -> None:
+        formulas = [size for size in group if not size.is_Symbol]
+        if not formulas:
+            return
+        size = next((self.sizes[size.name] for size in group if size.is_Symbol), None)
+        if size is None or formulas[1:] or size.formula is not None:
+            raise UsageError(f"equal can tie an axis to one formula only, unlike {list(group)}.")
+        size.formula = formulas[0]
+        try:
+            ends = [
+                Span(*sorted(self._length(size, partial(_end, number, end)) for end in range(3)))
+                for number in range(len(size.spans))
+            ]
+        except RecursionError:
+            raise UsageError(f"equal makes {size.axes[0]} depend on itself.") from None
+        for asked, (low, opt, high) in zip(size.spans, ends, strict=True):
+            if not low <= asked.min <= opt == asked.opt <= asked.max <= high:
+                raise UsageError(
+                    f"{size.axes[0]} is to equal {size.formula}, but their min, opt and max are "
+                    f"{_spelled(size.spans)} and {_spelled(ends)}."
+                )
+
+    def _length(self, size: DynamicSize, example: Callable[[DynamicSize], Any]) -> Any:
+        if size.formula is None:
+            return example(size)
+        symbols: list[Any] = list(size.formula.free_symbols)
+        values = [self._length(self.sizes[symbol.name], example) for symbol in symbols]
+        return _computed(size.formula, dict(zip(symbols, values, strict=True)))
+
+    def derived_lengths(self, args: Any, kwargs: Any) -> list[tuple[Any, Any]]:
+        """Of `forward`'s arguments, each length that has a formula, and the formula's value."""
+        given = zip(self._axes.values(), pytree.tree_leaves((args, kwargs)), strict=True)
+        lengths = {axis: x.shape[i] for axes, x in given for i, axis in enumerate(axes)}
+        return [
+            (lengths[axis], self._length(size, lambda root: lengths[root.axes[0]]))
+            for axis, size in self.sizes.items()
+            if size.formula is not None
+        ]
+
+    def fixing(self, lengths: Mapping[str, int]) -> "Request":
+        """The same request, with some axes static."""
+        fixed = copy.deepcopy(self, {id(spec): spec for spec in self.leaves.values()})
+        static = {same: n for axis, n in lengths.items() for same in self.sizes[axis].axes}
+        fixed._static |= static
+        fixed.sizes = {axis: size for axis, size in fixed.sizes.items() if axis not in static}
+        for size in fixed.sizes.values():
+            if size.formula is not None:
+                size.formula = size.formula.subs({sympy.Symbol(a): n for a, n in static.items()})
+        fixed.waivers = []
+        return fixed
+
+    def example_lengths(self, example: Example) -> dict[str, int]:
+        return {axis: self._length(size, example) for axis, size in self.sizes.items()}
+
+    def examples(self, device: torch.device, example: Example) -> tuple[Any, ...]:
         """`torch.export.export`'s args, kwargs and dynamic shapes."""
         dims = {size.axes[0]: size.dim() for size in self.sizes.values()}
+        lengths = self._static | self.example_lengths(example)
         shapes, flat = ShapesCollection(), []
         for name, spec in self.leaves.items():
             if isinstance(spec, torch_tensorrt.Input):
-                shape = [span.opt for span in spans_of(spec)] or list(spec.shape)
-                found = {i: self.sizes.get(f"{name}.shape[{i}]") for i in range(len(shape))}
-                dynamic = {i: size for i, size in found.items() if size}
-                for i, size in dynamic.items():
-                    shape[i] = example(size)
-                spec = _example(spec, shape).to(device)
-                shapes[spec] = {i: dims[size.axes[0]] for i, size in dynamic.items()}
-            flat.append(spec.to(device) if isinstance(spec, torch.Tensor) else spec)
+                axes = self._axes[name]
+                spec = example_of(spec, [lengths[a] for a in axes], self._has_values).to(device)
+                sizes = ((index, self.sizes.get(axis)) for index, axis in enumerate(axes))
+                shapes[spec] = {index: dims[size.axes[0]] for index, size in sizes if size}
+            elif isinstance(spec, torch.Tensor):
+                # PyTorch would trace two inputs with one example as one.
+                spec = spec.detach().to(device, copy=True)
+            flat.append(spec)
         args, kwargs = pytree.tree_unflatten(flat, pytree.tree_structure((self.args, self.kwargs)))
         return args, kwargs, shapes
 
 
-def _named_leaves(
-    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Iterator[tuple[str, Any]]:
-    signature = inspect.signature(model.forward)
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise UsageError(
-            f"The inputs do not fit forward({', '.join(signature.parameters)}): {error}."
-        ) from error
-    for name, value in (signature.bind_partial(*args).arguments | dict(kwargs)).items():
-        for path, leaf in pytree.tree_leaves_with_path(value):
-            yield name + pytree.keystr(path), leaf
+def _computed(formula: Any, values: Mapping[Any, Any]) -> Any:
+    if not formula.args:
+        return values[formula] if formula.is_Symbol else int(formula)
+    operands = [_computed(operand, values) for operand in formula.args]
+    if formula.is_Pow:
+        return prod(operands[:1] * operands[1])
+    return sum(operands) if formula.is_Add else prod(operands)
 
 
-def _checked_spans(name: str, spec: Any) -> list[Span]:
-    if not isinstance(spec, torch_tensorrt.Input | torch.Tensor):
-        return []
-    shapes = list(spec.shape.values()) if isinstance(spec.shape, dict) else [spec.shape]
-    if len({len(shape) for shape in shapes}) > 1:
-        raise UsageError(f"The min, opt and max shapes of {name} differ in rank: {spec.shape}.")
-    if len(shapes[0]) > MAX_RANK:
-        raise UsageError(
-            f"{name} has {len(shapes[0])} axes, and TensorRT holds at most {MAX_RANK}."
-        )
-    spans = spans_of(spec)
-    for index, (low, opt, high) in enumerate(spans):
-        if not 0 <= low <= opt <= high:
-            raise UsageError(
-                f"{name}.shape[{index}] needs 0 <= min <= opt <= max, but has min {low}, "
-                f"opt {opt} and max {high}."
-            )
-    if (count := prod(span.opt for span in spans)) > MAX_EXAMPLE_ELEMENTS:
-        raise UsageError(
-            f"{name} has {count:,} elements at opt, and the limit is {MAX_EXAMPLE_ELEMENTS:,}."
-        )
-    return spans
+def _end(profile: int, end: int, size: DynamicSize) -> int:
+    return size.spans[profile][end]
 
 
-def _example(spec: Any, shape: list[int]) -> torch.Tensor:
-    values = torch.empty(shape).uniform_(*spec.tensor_domain, generator=torch.Generator())
-    dtype = (
-        torch.float32 if spec.dtype == torch_tensorrt.dtype.unknown else spec.dtype.to(torch.dtype)
-    )
-    return (values if dtype.is_floating_point else values.floor()).to(dtype)
+def _spelled(spans: Iterable[Span]) -> str:
+    return " or ".join(str(tuple(span)) for span in spans)

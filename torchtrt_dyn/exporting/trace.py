@@ -1,39 +1,48 @@
 """Tracing a model for the ranges that were asked for, and finding what became of them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from math import prod
-from traceback import extract_stack
-from unittest.mock import patch
+from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from .._compat import accepting_narrowed_ranges, keeping_ranges
+from .._compat import compile_lock
 from ..errors import Blocker
-from ..graph import frames
 from ..graph.editing import erase_unused
 from ..graph.input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from ..graph.limits import refuse_huge_tensors
 from ..graph.nodes import traced
+from ..graph.programs import shape_env_of
 from ..guards.assertions import assert_guards
-from ..guards.record import Record, read_program
+from ..guards.reading import read_program
+from ..guards.record import Record
+from ..guards.storage import store
 from ..guards.violations import Violation, find_violations, guards_hold_at_opt, short_lengths
+from ..patches import shape_env
+from ..patches.builtins import Conversions
+from ..patches.detectors import tracing_detectors
+from ..patches.scopes import is_own_export
+from ..patches.sizes_in_tensors import SizesInTensors
 from ..patches.symbolic_indices import SelectingInExport
 from ..releases import default_device
+from ..switch import setting
+from .leaves import given_domain
 from .linspace import SpacingInExport
-from .request import DynamicSize, Request
+from .request import DynamicSize, Example, Request
+from .waivers import mark_waived, refuse_idle
 
 
 @dataclass
 class Trace:
     program: ExportedProgram
     sizes: InputSizes
+    record: Record
     violations: list[Violation]
     replaced: list[Blocker]  # Sizes that became static, or equal to another.
 
@@ -51,38 +60,37 @@ class Trace:
 
 
 def trace_model(model: torch.nn.Module, request: Request) -> Trace:
-    def better(trace: Trace, example: Callable[[DynamicSize], int]) -> Trace:
+    conversions, tried = Conversions(model), [request.example_lengths(DynamicSize.at_opt)]
+
+    def better(trace: Trace, example: Example) -> Trace:
+        if (lengths := request.example_lengths(example)) in tried:
+            return trace
+        tried.append(lengths)
         with suppress(Exception):  # If the model does not take that size, the first trace stands.
-            other = _traced(model, request, example)
+            other = conversions.kept_symbolic(partial(_traced, model, request, example))
             # TensorRT builds nothing that is refused at the opt size.
             if guards_hold_at_opt(other.program.graph, other.sizes, other.violations):
                 return max(trace, other, key=Trace.merit)
         return trace
 
-    trace = _traced(model, request, DynamicSize.at_opt)
-    # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume that it never does.
-    if not trace.is_whole:
-        trace = better(trace, DynamicSize.generic)
-    # Likewise where strides have worn a length down to 1 or 0.
-    if not trace.is_whole and short_lengths(trace.program.graph):
-        trace = better(trace, partial(DynamicSize.generic, times=3))
+    with compile_lock:
+        trace = conversions.kept_symbolic(partial(_traced, model, request, DynamicSize.at_opt))
+        # At a round size, "pad to a multiple" pads nothing, and PyTorch may assume it never does.
+        if not trace.is_whole:
+            trace = better(trace, DynamicSize.generic)
+        # Likewise where strides have worn a length down to 1 or 0.
+        if not trace.is_whole and short_lengths(trace.program.graph):
+            trace = better(trace, partial(DynamicSize.generic, times=3))
+    refuse_idle(trace.record, request.waivers)
     _keep_only_guards_that_matter(trace)
     return trace
 
 
-def _traced(
-    model: torch.nn.Module, request: Request, example: Callable[[DynamicSize], int]
-) -> Trace:
+def _traced(model: torch.nn.Module, request: Request, example: Example) -> Trace:
     weights = next(chain(model.parameters(), model.buffers()), None)
     device = default_device() if weights is None else weights.device
     args, kwargs, shapes = request.examples(device, example)
-    with (
-        keeping_ranges(),
-        accepting_narrowed_ranges(),
-        SelectingInExport(),
-        SpacingInExport(),
-        _noting_replacements() as causes,
-    ):
+    with _exporting(model, request), shape_env.noting_replacements() as causes:
         program = torch.export.export(
             model,
             args,
@@ -91,28 +99,50 @@ def _traced(
             strict=False,
             prefer_deferred_runtime_asserts_over_guards=True,
         )
-    refuse_huge_tensors(program.graph)
     placeholders = user_inputs(program)
     for node, name in zip(placeholders, request.leaves, strict=True):
         node.meta["custom"] = {NAME: name}
-    sizes = InputSizes(placeholders)
-    asked = [
-        (axis, request.sizes[str(axis)])
-        for axis in axes_of(placeholders)
-        if str(axis) in request.sizes
-    ]
-    for axis, size in asked:
-        sizes.ask(axis, size.span)
+    sizes, env = InputSizes(placeholders), shape_env_of(program)
+    asked = {a: request.sizes[str(a)] for a in axes_of(placeholders) if str(a) in request.sizes}
+    sizes.ask({axis: size.spans for axis, size in asked.items() if size.formula is None})
+    sizes.publish_names()
+    refuse_huge_tensors(program.graph)
     narrowed = [
         _narrowing(axis, sizes, causes)
-        for axis, size in asked
-        if not _is_as_asked(axis, size, sizes)
+        for axis, size in asked.items()
+        if size.formula is None and not _is_as_asked(axis, size, sizes)
     ]
-    if not sizes.env:
-        return Trace(program, sizes, [], narrowed)
-    Record.of(sizes.env).asked = sizes.spans
-    read_program(program, sizes.env)
-    return Trace(program, sizes, find_violations(program.graph, sizes), narrowed)
+    record = read_program(program, sizes, env) if env else Record()
+    record.profiles = sizes.profiles
+    record.domains = {n: d for n, spec in request.leaves.items() if (d := given_domain(spec))}
+    mark_waived(record, request.waivers)
+    violations = find_violations(program.graph, sizes) if sizes.env else []
+    return Trace(program, sizes, record, violations, narrowed)
+
+
+@contextmanager
+def _exporting(model: torch.nn.Module, request: Request) -> Iterator[None]:
+    def tie_derived_sizes(_: object, args: Any, kwargs: Any) -> None:
+        for length, value in request.derived_lengths(args, kwargs):
+            shape_env.tie(length, value)
+
+    changes: list[Any] = [
+        setting(is_own_export, True),
+        shape_env.keeping_ranges(),
+        shape_env.accepting_narrowed_ranges(),
+        tracing_detectors(),
+        SelectingInExport(),
+        SpacingInExport(),
+        SizesInTensors(model),
+        shape_env.dumping_no_graphs(),
+    ]
+    if any(size.formula is not None for size in request.sizes.values()):
+        hook = model.register_forward_pre_hook(tie_derived_sizes, with_kwargs=True, prepend=True)
+        changes.insert(0, hook)
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(change)
+        yield
 
 
 def _is_as_asked(axis: Axis, size: DynamicSize, sizes: InputSizes) -> bool:
@@ -131,24 +161,6 @@ def _narrowing(axis: Axis, sizes: InputSizes, causes: dict[sympy.Expr, str | Non
     return Blocker("range", f"{problem}.", next(related, causes.get(axis.expr)), advice)
 
 
-@contextmanager
-def _noting_replacements() -> Iterator[dict[sympy.Expr, str | None]]:
-    """For each value that took the place of a symbol, the line that made it so."""
-    causes: dict[sympy.Expr, str | None] = {}
-    stock = ShapeEnv._set_replacement
-
-    def set_replacement(
-        env: ShapeEnv, symbol: sympy.Symbol, value: sympy.Expr, message: str
-    ) -> None:
-        if symbol != value and value not in causes:
-            stack = frames.inside_export(reversed(extract_stack()))
-            causes[value] = frames.location(frames.model_frame(stack))
-        stock(env, symbol, value, message)
-
-    with patch.object(ShapeEnv, "_set_replacement", set_replacement):
-        yield causes
-
-
 def _keep_only_guards_that_matter(trace: Trace) -> None:
     """The others would refuse a batch of 1, and once saved could not be told from these."""
     graph = trace.program.graph
@@ -157,5 +169,8 @@ def _keep_only_guards_that_matter(trace: Trace) -> None:
         symbols = holds.node.expr.free_symbols if isinstance(holds, torch.SymBool) else set()
         if symbols <= trace.sizes.spans.keys():
             erase_unused(node)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.item.default):
+        erase_unused(node)  # Its value was known.
     assert_guards(graph, trace.sizes, [v for v in trace.violations if v.is_enforced])
     trace.program.graph_module.recompile()
+    store(trace.program, trace.record, [violation.guard for violation in trace.violations])

@@ -24,7 +24,9 @@ _SYMBOLIC_NUMBERS = (
     "torch/fx/experimental/sym_node.py",
     "torch/fx/experimental/symbolic_shapes.py",
     "torch/fx/experimental/recording.py",
-    "torchtrt_dyn/guards/record.py",
+    "torchtrt_dyn/patches/shape_env.py",
+    "torchtrt_dyn/patches/builtins.py",
+    "torchtrt_dyn/patches/sizes_in_tensors.py",
 )
 
 
@@ -63,7 +65,9 @@ def is_symbolic_number(file: str) -> bool:
 
 
 def model_frame(frames: Sequence[FrameSummary]) -> FrameSummary | None:
-    return next((frame for frame in frames if not is_framework(frame.filename)), None)
+    """Generated code, such as a dataclass's `__init__`, has no line to show."""
+    own = (frame for frame in frames if not is_framework(frame.filename))
+    return next((frame for frame in own if frame.filename != "<string>"), None)
 
 
 def location(frame: FrameSummary | None) -> str | None:

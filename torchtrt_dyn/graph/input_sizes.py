@@ -1,6 +1,7 @@
 """The symbols in a graph's input shapes: the range of each, and its name in the user's terms."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,14 +11,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from .._compat import PythonPrinter, int_oo, shape_env_of, torch_tensorrt
-from ..sizes.intervals import traced_bounds
-from .nodes import traced
+from .._compat import PythonPrinter, int_oo, torch_tensorrt
+from .nodes import counted, symbol_names, traced
+from .programs import shape_env_of
+from .ranges import ends_of
 
 Point: TypeAlias = Mapping[sympy.Symbol, int]
-
-# With no bound on a size, Torch-TensorRT's profile ends at this many times the size's minimum.
-STOCK_SPAN = 4096
 
 # Where an input keeps the name that `forward` has for it. Export makes `images[0]` `images_0`.
 NAME = "torchtrt_dyn_name"
@@ -29,7 +28,10 @@ class Span(NamedTuple):
     max: int
 
 
-@dataclass(frozen=True)
+Profile: TypeAlias = dict[sympy.Symbol, Span]
+
+
+@dataclass(frozen=True, eq=False)
 class Axis:
     """One axis of a tensor input or, with no index, an integer input."""
 
@@ -55,6 +57,14 @@ def user_inputs(program: ExportedProgram) -> list[Node]:
         program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
     )
     return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def name_as_dynamo_does(inputs: Sequence[Node], sources: Sequence[Node]) -> None:
+    """Dynamo's `L['x'].size()[0]` becomes `x.shape[0]`."""
+    for node, source in zip(inputs, sources, strict=True):
+        name = getattr(getattr(source.meta.get("grapharg"), "source", None), "name", source.name)
+        name = re.sub(r"^[LG]\['(.*?)'\]", r"\1", name() if callable(name) else name)
+        node.meta["custom"] = {NAME: name.replace(".size()", ".shape")}
 
 
 def axes_of(placeholders: Iterable[Node]) -> Iterator[Axis]:
@@ -83,13 +93,23 @@ def repair_loaded_sizes(program: ExportedProgram) -> None:
                 env.backed_var_to_val.update((root, example) for example in examples)
 
 
-def spans_of(spec: object) -> list[Span]:
-    """What an `Input` with a dynamic shape asks of each axis. Anything else asks nothing."""
-    shape = spec.shape if isinstance(spec, torch_tensorrt.Input) else None
-    if not isinstance(shape, dict):
-        return []
+def hull(spans: Sequence[Span]) -> Span:
+    return Span(min(span.min for span in spans), spans[0].opt, max(span.max for span in spans))
+
+
+def spans_of(spec: object) -> list[tuple[Span, ...]]:
+    """For each axis of an `Input` with a dynamic shape, a span for each profile."""
+    is_dynamic = isinstance(spec, torch_tensorrt.Input) and isinstance(spec.shape, dict)
+    return list(zip(*profiles_of(spec), strict=True)) if is_dynamic else []
+
+
+def profiles_of(spec: Any) -> list[list[Span]]:
+    """What each profile of an `Input` asks of each axis."""
+    ends = ("min_shape", "opt_shape", "max_shape")
+    whole = spec.shape if isinstance(spec.shape, dict) else dict.fromkeys(ends, spec.shape)
     return [
-        Span(*ends) for ends in zip(*(shape[f"{end}_shape"] for end in Span._fields), strict=True)
+        [Span(*map(int, span)) for span in zip(*(profile[end] for end in ends), strict=True)]
+        for profile in getattr(spec, "profiles", None) or [whole]
     ]
 
 
@@ -106,12 +126,15 @@ class InputSizes:
             if not others and axis.expr.is_polynomial() and axis.expr.diff(symbol).is_Integer:
                 self.sources.setdefault(symbol, axis)
         self.spans = {symbol: self._traced_span(symbol) for symbol in self.sources}
+        self.several: list[Profile] = []  # Profiles, where `spans` is only their hull.
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return self.several or [self.spans]
 
     def _traced_span(self, symbol: sympy.Symbol) -> Span:
-        known = traced_bounds(self.env.create_symintnode(symbol, hint=None))
-        low = 1 if known.lower == -int_oo else int(known.lower)
+        low, high = ends_of(self.env, symbol)
         example = int(self.env.backed_var_to_val.get(symbol, low))
-        high = max(max(low, 1) * STOCK_SPAN, example) if known.upper == int_oo else int(known.upper)
         return Span(low, example, high)
 
     def declared(
@@ -135,30 +158,54 @@ class InputSizes:
         expr = self.sources[symbol].expr
         return int(expr.diff(symbol)), int(expr.subs(symbol, 0))
 
-    def ask(self, axis: Axis, asked: Span) -> None:
-        """Keep to the part of the range that was asked for."""
-        for symbol in axis.expr.free_symbols & self.sources.keys():
-            if axis.expr == self.sources[symbol].expr:
-                factor, offset = self.factor_and_offset(symbol)
-                low, opt, high = (n - offset for n in asked)
-                known = self.spans[symbol]
-                is_open = self.env.var_to_range[symbol].upper == int_oo
-                # Tracing takes any size to be at least 2, which is no reason to refuse 0 or 1.
-                low = max(-(-low // factor), known.min if known.min > 1 else 0)
-                high = high // factor if is_open else min(high // factor, known.max)
-                self.spans[symbol] = Span(low, min(max(opt // factor, low), high), high)
+    def ask(self, asked: Mapping[Axis, Sequence[Span]]) -> None:
+        """Keep to the parts of the ranges that were asked for: a span for each profile."""
+        if not asked:
+            return
+        # Inputs that name no profiles only narrow those that the program has.
+        count = max(len(self.profiles), *map(len, asked.values()))
+        bases = self.profiles if len(self.profiles) == count else [self.spans] * count
+        profiles = [dict(base) for base in bases]
+        for axis, spans in asked.items():
+            for symbol in axis.expr.free_symbols & self.sources.keys():
+                if axis.expr == self.sources[symbol].expr and len(spans) in (1, count):
+                    for number, profile in enumerate(profiles):
+                        is_hull = len(spans) < len(self.several)
+                        known = profile[symbol] if is_hull else self.spans[symbol]
+                        span = self._narrowed(symbol, known, spans[number % len(spans)], is_hull)
+                        profile[symbol] = span
+        self.keep_to(profiles)
 
-    def point(self, end: str) -> dict[sympy.Symbol, int]:
+    def keep_to(self, profiles: Sequence[Profile]) -> None:
+        self.spans |= {symbol: hull([p[symbol] for p in profiles]) for symbol in profiles[0]}
+        self.several = [self.spans | profile for profile in profiles] if profiles[1:] else []
+
+    def _narrowed(self, symbol: sympy.Symbol, known: Span, asked: Span, is_hull: bool) -> Span:
+        factor, offset = self.factor_and_offset(symbol)
+        low, opt, high = (n - offset for n in asked)
+        is_open = self.env.var_to_range[symbol].upper == int_oo
+        # Tracing takes any size to be at least 2, which is no reason to refuse 0 or 1.
+        low = max(-(-low // factor), known.min if known.min > 1 else 0)
+        high = high // factor if is_open else min(high // factor, known.max)
+        return Span(low, min(max(known.opt if is_hull else opt // factor, low), high), high)
+
+    def point(self, end: str, profile: Profile | None = None) -> dict[sympy.Symbol, int]:
         """Every size at its "min", "opt" or "max"."""
-        return {symbol: getattr(span, end) for symbol, span in self.spans.items()}
+        return {symbol: getattr(span, end) for symbol, span in (profile or self.spans).items()}
 
     def ends(self, axis: Axis) -> tuple[int, int]:
         low, high = sorted(int(axis.expr.xreplace(self.point(end))) for end in ("min", "max"))
         return max(low, 0), high  # Export may tie an axis to `7 - width`.
 
+    def publish_names(self) -> None:
+        """From now on, messages name each symbol as the user does."""
+        if self.env:
+            symbol_names(self.env).update({str(s): self._name(s) for s in self.sources})
+
     def spell(self, expr: sympy.Basic) -> str:
         """Such as `(x.shape[3] % 2) == 0`."""
         names = {s: sympy.Symbol(self._name(s), **s.assumptions0) for s in self.sources}
+        names |= {s: sympy.Symbol(counted(str(s))) for s in expr.free_symbols - names.keys()}
         return str(PythonPrinter().doprint(expr.xreplace(names))).replace("(-1)*", "-")
 
     def spell_point(self, point: Point) -> str:

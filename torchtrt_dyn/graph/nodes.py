@@ -1,5 +1,6 @@
 """What tracing recorded about a graph node: its kind of value, its sizes, its source line."""
 
+import re
 from traceback import FrameSummary
 from typing import Any, cast
 
@@ -78,13 +79,33 @@ def source_line(node: Node) -> str | None:
 
 
 def describe(node: Node) -> str:
-    """Such as `aten.repeat.default(float32[s0, 3], [2, 1]) at model.py:12: y = x.tile(2, 1)`."""
+    """Such as `aten.flip.default(float32[x.shape[0], 3], [1]) at model.py:12: y = x.flip(1)`."""
     line = source_line(node)
     return f"{describe_call(node)} at {line}" if line else describe_call(node)
 
 
 def describe_call(node: Node) -> str:
-    return f"{operator_name(node.target)}({', '.join(map(_argument, node.args))})"
+    call = f"{operator_name(node.target)}({', '.join(map(_argument, node.args))})"
+    examples: list[Any] = pytree.tree_leaves([traced(n) for n in (node, *node.all_input_nodes)])
+    sizes = (n for x in examples for n in getattr(x, "shape", [x]) if hasattr(n, "node"))
+    return in_users_terms(call, next((n.node.shape_env for n in sizes), None))
+
+
+def symbol_names(env: Any) -> dict[str, str]:
+    """What the user calls each symbol of a trace."""
+    names: dict[str, str] = vars(env).setdefault("torchtrt_dyn_names", {})
+    return names
+
+
+def counted(symbol: str) -> str:
+    """The name of a size that is read from a value."""
+    return re.sub(r"^u(?=\d)", "count", symbol)
+
+
+def in_users_terms(text: str, env: Any) -> str:
+    """With `x.shape[0]` in the place of PyTorch's `s77`."""
+    names = symbol_names(env) if env else {}
+    return re.sub(r"\b[su]\d+\b", lambda found: names.get(found[0], counted(found[0])), text)
 
 
 def _argument(value: object) -> str:
@@ -94,3 +115,7 @@ def _argument(value: object) -> str:
     if isinstance(example, list | tuple):
         return f"[{', '.join(map(_argument, example))}]"
     return str(value if example is None else example)
+
+
+def uses_only_first_result(node: Node) -> bool:
+    return all(user.args[1:] == (0,) for user in node.users)

@@ -41,6 +41,11 @@ class Slide:
     def reach(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
+    @property
+    def after_in_ceil_mode(self) -> int:
+        """One more window fits if it starts inside the tensor."""
+        return min(self.after + self.stride, self.reach) - 1
+
 
 @dataclass(frozen=True)
 class Sliding:
@@ -85,22 +90,25 @@ def _of_convolution(node: Node) -> Sliding | None:
     return Sliding(_slides(weights[0].ndim - 2, weights[0].shape[2:], *steps), 0)
 
 
-def _of_pooling(node: Node, rank: int) -> Sliding | None:
+def slides_of_pooling(node: Node, rank: int) -> tuple[Slide, ...]:
     given = arguments(node)
     kernel, dilation = given["kernel_size"], given.get("dilation", 1)
-    steps = [kernel, given["stride"] or kernel, dilation, given["padding"]]
-    if given.get("divisor_override") or any(isinstance(n, Node) for n in _flat(steps)):
+    return _slides(rank, kernel, given["stride"] or kernel, dilation, given["padding"])
+
+
+def _of_pooling(node: Node, rank: int) -> Sliding | None:
+    given = arguments(node)
+    if given.get("divisor_override") or len(node.all_input_nodes) > 1:
         return None
-    slides = _slides(rank, *steps)
+    slides = slides_of_pooling(node, rank)
     is_padded = any(slide.before for slide in slides)
     is_average = node.target in AVERAGE_POOLS
     counts_padding = is_average and given["count_include_pad"] and is_padded
     if any(slide.dilation != 1 for slide in slides) or (given["ceil_mode"] and counts_padding):
         return None
     if given["ceil_mode"]:
-        # One more window fits if it starts inside the tensor, and ignores what it overhangs.
-        ends = [min(slide.after + slide.stride, slide.kernel) - 1 for slide in slides]
-        return Sliding(tuple(replace(s, after=n) for s, n in zip(slides, ends, strict=True)), None)
+        # The last window ignores what it overhangs.
+        return Sliding(tuple(replace(s, after=s.after_in_ceil_mode) for s in slides), None)
     if is_average:
         return Sliding(slides, 0 if counts_padding or not is_padded else None)
     return Sliding(slides, -inf)

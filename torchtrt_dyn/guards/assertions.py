@@ -5,18 +5,22 @@ from contextlib import contextmanager
 from traceback import format_list
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
 from .._compat import PythonReferenceAnalysis, sympy_interp
 from ..graph.frames import location
-from ..graph.input_sizes import Axis, InputSizes
+from ..graph.input_sizes import Axis, InputSizes, axes_of
 from ..graph.nodes import traced
-from .record import PREFIX
+from .origins import Guard
 from .violations import Violation
 
 aten = torch.ops.aten
+
+# The message of an assertion that the pack wrote starts with this.
+PREFIX = "the model was traced for "
 
 
 def assert_guards(graph: Graph, sizes: InputSizes, violations: Iterable[Violation]) -> None:
@@ -40,12 +44,38 @@ def assert_relations(graph: Graph, sizes: InputSizes) -> None:
                 _assert(holds, f"{PREFIX}{axis} == {sizes.spell(axis.expr)}")
 
 
+def assert_on_values(graph: Graph, sizes: InputSizes, guards: Iterable[Guard]) -> bool:
+    """Conditions on sizes that are read from values, which no profile can enforce."""
+    tracer, was_needed = GraphAppendingTracer(graph), False
+    # Each is read where it first appears.
+    readable = {axis.expr: axis for axis in reversed(list(axes_of(graph.nodes)))}
+    for guard in guards:
+        counts = guard.condition.free_symbols - sizes.sources.keys()
+        if counts and counts <= readable.keys() and not _is_inherent(guard.condition):
+            with _appending(graph, "".join(format_list([guard.frame] if guard.frame else []))):
+                found = {
+                    symbol: _read(readable[symbol], tracer) for symbol in sorted(counts, key=str)
+                }
+                holds = _computed(guard.condition, sizes, tracer, found)
+                _assert(holds, f"{PREFIX}{sizes.spell(guard.condition)}")
+            was_needed = True
+    return was_needed
+
+
+def _is_inherent(condition: Any) -> bool:
+    """No count is as large as the end of an open slice."""
+    is_bound = isinstance(condition, sympy.GreaterThan | sympy.LessThan)
+    return is_bound and (condition.gts.is_Integer and condition.gts >= 2**31 - 1)
+
+
 def _assert(holds: Any, message: str) -> None:
     holds.node.graph.call_function(aten._assert_scalar.default, (holds.node, message))
 
 
-def _computed(expr: Any, sizes: InputSizes, tracer: GraphAppendingTracer) -> Any:
+def _computed(expr: Any, sizes: InputSizes, tracer: GraphAppendingTracer, found: Any = ()) -> Any:
     def symbol_value(symbol: Any) -> Any:
+        if symbol in found:
+            return found[symbol]
         factor, offset = sizes.factor_and_offset(symbol)
         length = _read(sizes.sources[symbol], tracer)
         return length if (factor, offset) == (1, 0) else (length - offset) // factor

@@ -1,7 +1,11 @@
 """Which guards matter: those that some size in the profile violates, to some effect."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_, or_
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +15,12 @@ from torch.fx import Graph
 
 from ..errors import Blocker
 from ..graph.frames import location
-from ..graph.input_sizes import InputSizes, Point, Span, expression_of
+from ..graph.input_sizes import InputSizes, Point, Profile, Span, expression_of
 from ..graph.nodes import tensors_of
+from ..graph.programs import every_node
 from ..sizes.sweep import MAX_POINTS, Values, evaluate_expression
-from .record import Guard, Origin, Record
+from .origins import Guard, Origin
+from .record import Record
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Violation:
     # A branch on `batch == 1` is mostly a short cut to the same answer, so no engine refuses it.
     is_enforced: bool
     kept: tuple[str, int, int] | None  # What is left of an axis, if the guard only cuts its ends.
+    multiple: tuple[str, int] | None  # An axis, and a number for whose multiples the guard holds.
 
     @property
     def fixes_a_size(self) -> bool:
@@ -40,16 +47,38 @@ class Violation:
     def holds_at(self, point: Point) -> bool:
         return bool(self.guard.condition.xreplace(point))
 
+    def _remedy(self) -> str:
+        frame, line = self.guard.frame, self.guard.frame and self.guard.frame.line
+        if self.multiple:
+            return "If it is always a multiple, say so: multiple_of={{{!r}: {}}}.".format(
+                *self.multiple
+            )
+        if self.fixes_a_size and self.guard.origin is not Origin.BRANCH:
+            return "An operator on this line takes no dynamic size there. Give the axis one length."
+        if self.fixes_a_size and not re.search(r"==|!=|assert", line or ""):
+            return (
+                "Python needs this size as a plain number, as a loop or range() does. "
+                "Use an operator on the whole tensor, or give the axis one length."
+            )
+        advice = "Write it without the assumption, or narrow the range."
+        if frame and self.guard.origin is Origin.BRANCH:
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            advice += f" If both ways give one answer, pass waive=[{place!r}]."
+        return advice
+
     def as_blocker(self) -> Blocker:
         problem = f"The model was traced for {self.condition}, so it may be wrong at {self.size}."
-        advice = "Write it without the assumption, or narrow the range."
-        if self.is_enforced:
+        advice = self._remedy()
+        if self.is_enforced and not self.is_always_enforced:
             advice += " With torchtrt_dyn.compile or enforce_guards(), the engine raises there."
         if self.guard.origin is Origin.SAVED:
             advice += " torchtrt_dyn.export would keep the source line, and drop harmless checks."
-        if self.fixes_a_size:
-            advice = "int(), range() and len() fix a size. Avoid them, or give the axis one length."
         source = location(self.guard.frame)
+        if self.guard.is_waived:
+            problem = (
+                f"The guard {self.condition} is waived, but may change the answer at {self.size}."
+            )
+            return Blocker("waived", problem, source, "Remove the waiver.", self.point)
         if self.is_enforced and self.kept:
             narrowed = "Export narrowed {} to {}..{}.".format(*self.kept)
             return Blocker("range", f"{narrowed} {problem}", source, advice, self.point)
@@ -76,7 +105,12 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
             continue
         for earlier in _within([v.guard.condition for v in found if v.is_enforced], grid):
             fails = fails & evaluate_expression(earlier, grid)
+        if sizes.several:
+            fails = fails & reduce(or_, (_inside(profile, grid) for profile in sizes.several))
         if not fails.any():
+            continue
+        if guard.is_waived:
+            found.append(_violation(guard, sizes, grid, fails, is_enforced=False))
             continue
         beyond_one = fails
         matters_at_one = pins or guard.required_by or guard.origin is Origin.CLAMP
@@ -84,9 +118,15 @@ def find_violations(graph: Graph, sizes: InputSizes) -> list[Violation]:
             beyond_one = beyond_one & (evaluate_expression(length, grid) != 1)
         if beyond_one.any():
             found.append(_violation(guard, sizes, grid, beyond_one, is_enforced=True))
-        elif guard.origin in (Origin.BRANCH, Origin.SQUEEZE):
-            found.append(_violation(guard, sizes, grid, fails, guard.origin is Origin.SQUEEZE))
+        elif guard.origin in (Origin.BRANCH, Origin.CHOICE) and not any(
+            v.guard.condition == guard.condition and not v.guard.is_waived for v in found
+        ):
+            found.append(_violation(guard, sizes, grid, fails, guard.origin is Origin.CHOICE))
     return found
+
+
+def _inside(profile: Profile, grid: Values) -> Any:
+    return reduce(and_, ((profile[s].min <= n) & (n <= profile[s].max) for s, n in grid.items()))
 
 
 def short_lengths(graph: Graph) -> dict[sympy.Expr, int]:
@@ -95,7 +135,7 @@ def short_lengths(graph: Graph) -> dict[sympy.Expr, int]:
 
 
 def _lengths(graph: Graph) -> list[SymInt]:
-    shapes: Iterable[Any] = (x.shape for node in graph.nodes for x in tensors_of(node))
+    shapes: Iterable[Any] = (x.shape for node in every_node(graph) for x in tensors_of(node))
     return [n for shape in shapes for n in shape if isinstance(n, SymInt)]
 
 
@@ -116,14 +156,18 @@ def _pins_a_length(fails: Any, short: dict[sympy.Expr, int], grid: Values) -> bo
 
 def guards_hold_at_opt(graph: Graph, sizes: InputSizes, violations: Iterable[Violation]) -> bool:
     """Those that fail only at a length of 1 too, such as on the number of chunks."""
-    opt = {symbol: max(n, 2) for symbol, n in sizes.point("opt").items()}
+    opts = [{symbol: max(span.opt, 2) for symbol, span in p.items()} for p in sizes.profiles]
     guards = filter(_may_matter, Record.of(sizes.env).guards.values()) if sizes.env else ()
     # With `1 < n`, a reshape only asks whether an axis has a stride.
-    conditions = [g.condition for g in guards if getattr(g.condition, "lts", None) != 1]
+    conditions = [
+        g.condition for g in guards if getattr(g.condition, "lts", None) != 1 and not g.is_waived
+    ]
     conditions += [v.guard.condition for v in violations if v.is_enforced]
     # Lowering may yet pin these.
     conditions += [sympy.Eq(n, example) for n, example in short_lengths(graph).items()]
-    return all(sizes.env.replace(c).xreplace(opt) != sympy.false for c in conditions)
+    return all(
+        sizes.env.replace(c).xreplace(opt) != sympy.false for c in conditions for opt in opts
+    )
 
 
 def _may_matter(guard: Guard) -> bool:
@@ -173,4 +217,16 @@ def _violation(
         axis = sizes.sources[symbol]
         low, high = (int(axis.expr.subs(symbol, values[holds[end]])) for end in (0, -1))
         kept = str(axis), low, high
-    return Violation(guard, condition, size, point, float(fails.mean()), is_enforced, kept)
+    share, multiple = float(fails.mean()), None if kept else _multiple(sizes, grid, fails)
+    return Violation(guard, condition, size, point, share, is_enforced, kept, multiple)
+
+
+def _multiple(sizes: InputSizes, grid: Values, fails: Any) -> tuple[str, int] | None:
+    """The least step between the values that hold, if those are all of its multiples."""
+    (symbol, values), *others = grid.items()
+    if others:
+        return None
+    axis, (factor, offset) = sizes.sources[symbol], sizes.factor_and_offset(symbol)
+    lengths = values * factor + offset
+    step = int(np.gcd.reduce(lengths[~fails]))
+    return (str(axis), step) if step > 1 and not fails[lengths % step == 0].any() else None

@@ -1,1 +1,25 @@
-"""Graph passes."""
+"""Graph passes, in the order in which they run around those of Torch-TensorRT."""
+
+from ..graph.limits import refuse_huge_tensors
+from .branches import inline_branches
+from .complex_numbers import split_complex_tensors
+from .high_rank import merge_high_rank_detours
+from .masked_rows import compute_masked_rows_in_place
+from .outputs import copy_inputs_that_are_all_of_the_outputs
+from .pad_folding import bring_pads_to_their_users
+from .scalars import give_each_user_its_own_scalars
+from .writes import tell_of_dropped_writes
+
+BEFORE_STOCK = [
+    refuse_huge_tensors,  # Before constant folding would compute one.
+    tell_of_dropped_writes,
+    inline_branches,
+    split_complex_tensors,
+]
+AFTER_STOCK = [
+    copy_inputs_that_are_all_of_the_outputs,
+    compute_masked_rows_in_place,
+    merge_high_rank_detours,
+    bring_pads_to_their_users,
+    give_each_user_its_own_scalars,
+]

@@ -4,7 +4,6 @@ The pass only brings each such pad next to its user. The converter then asks `fo
 graph holds no operator of ours if part of it is left to PyTorch.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import zip_longest
@@ -15,12 +14,11 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
-from .._compat import int_oo
 from ..graph.editing import erase_unused, insert_before
-from ..graph.input_sizes import STOCK_SPAN, expression_of
+from ..graph.input_sizes import expression_of
 from ..graph.nodes import arguments, tensors_of, traced
+from ..graph.ranges import ends_of_symbols
 from ..graph.sliding import Mode, Slide, Sliding, sliding_of
-from ..sizes.intervals import traced_bounds
 from ..sizes.sweep import evaluate_expression, grid
 
 aten = torch.ops.aten
@@ -100,7 +98,10 @@ def folded_sliding(pad: Node, user: Node) -> Sliding | None:
         return None
     before, after = amounts[: 2 * rank][-2::-2], amounts[: 2 * rank][::-2]
     axes = zip(sliding.slides, examples[0].shape[-rank:], before, after, strict=True)
-    options = [_options(slide, _ends(sizes), *map(expression_of, sizes)) for slide, *sizes in axes]
+    options = [
+        _options(slide, frozenset(ends_of_symbols(sizes).items()), *map(expression_of, sizes))
+        for slide, *sizes in axes
+    ]
 
     if any(option.varies for option in options):
         for mode in (Mode.SAME_UPPER, Mode.SAME_LOWER):
@@ -113,22 +114,6 @@ def folded_sliding(pad: Node, user: Node) -> Sliding | None:
     if len(slides) < rank or (is_too_wide and user.target is not aten.convolution.default):
         return None
     return replace(sliding, slides=slides)
-
-
-def _ends(sizes: Sequence[object]) -> Ends:
-    """The range of each symbol in `sizes`, as far as a profile can reach."""
-    ends = {}
-    for size in sizes:
-        if isinstance(size, torch.SymInt) and size.node.shape_env:
-            env: Any = size.node.shape_env
-            for symbol in size.node.expr.free_symbols:
-                known = traced_bounds(env.create_symintnode(symbol, hint=None))
-                is_open = known.upper == int_oo and symbol in env.backed_var_to_val
-                ends[symbol] = (
-                    known.lower,
-                    max(known.lower, 2) * STOCK_SPAN if is_open else known.upper,
-                )
-    return frozenset(ends.items())
 
 
 @lru_cache(maxsize=1024)  # Torch-TensorRT asks about each node many times.

@@ -1,7 +1,8 @@
 """The primitives that converters are written in. Most need only a window and a rearrangement."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from torch.fx import Node
 
 from .._compat import trt
 from ..graph.nodes import operator_name
-from ..sizes.dim import Dim, Size, always_equal, clamp
+from ..sizes.dim import Dim, Size, always_equal, bounds, clamp, maximum, minimum
+from ..sizes.intervals import INT64, Interval
 from ..sizes.real import Real
 from ..sizes.sweep import always_holds
 from .dtypes import carrier
@@ -89,6 +91,7 @@ class Builder:
         size: Size,
         stride: Size = 1,
         outside: trt.SampleMode = STRICT,
+        fill: Number = 0,
     ) -> Tensor:
         """A window along one axis."""
         return self.window(
@@ -97,6 +100,7 @@ class Builder:
             size=with_axis(x.shape, axis, size),
             stride=with_axis((1,) * x.rank, axis, stride),
             outside=outside,
+            fill=fill,
         )
 
     def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -142,6 +146,18 @@ class Builder:
         length = sum(part.shape[axis] for part in parts)
         return replace(first, itensor=result, shape=with_axis(first.shape, axis, length))
 
+    def flatten(self, x: Tensor) -> Tensor:
+        return self.reshape(x, [prod(x.shape)])
+
+    def unsqueeze(self, x: Tensor, axis: int) -> Tensor:
+        axis %= x.rank + 1
+        return self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+    def move_axis(self, x: Tensor, source: int, target: int) -> Tensor:
+        order = [axis for axis in range(x.rank) if axis != source % x.rank]
+        order.insert(target % x.rank, source)
+        return self.permute(x, order)
+
     def gather(self, x: Tensor, axis: int, positions: Tensor) -> Tensor:
         """The axes of `positions` take the place of `axis`. No position may be negative."""
         axis %= x.rank
@@ -156,6 +172,16 @@ class Builder:
             "gather_v2", x.itensor, positions.itensor, trt.GatherMode.ELEMENT, axis=axis % x.rank
         )
         return replace(x, itensor=result, shape=positions.shape)
+
+    def scatter_elements(self, x: Tensor, axis: int, positions: Tensor, values: Tensor) -> Tensor:
+        """`torch.scatter`. Of two writes to one place, either may win."""
+        operands = x.itensor, positions.itensor, values.itensor, trt.ScatterMode.ELEMENT
+        return replace(x, itensor=self.layers.add("scatter", *operands, axis=axis % x.rank))
+
+    def scatter_rows(self, x: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
+        """`x[positions] = rows`. Of two writes to one place, either may win."""
+        operands = x.itensor, self.unsqueeze(positions, -1).itensor, rows.itensor
+        return replace(x, itensor=self.layers.add("scatter", *operands, trt.ScatterMode.ND))
 
     def with_rank(self, x: Tensor, rank: int) -> Tensor:
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
@@ -173,6 +199,18 @@ class Builder:
         # Eager's own rounding and overflow rules for a Python number.
         exact = torch.empty(shape, dtype=dtype, device="cpu").fill_(value)
         return self.tensor(self.layers.constant(exact.to(carrier(dtype))), shape, dtype)
+
+    def full(self, shape: Sequence[Size], value: Number, dtype: torch.dtype) -> Tensor:
+        return self.broadcast(self.scalar(value, dtype, len(shape)), shape)
+
+    def constant(self, values: Sequence[float], dtype: torch.dtype) -> Tensor:
+        table = torch.tensor(values, dtype=dtype, device="cpu")
+        return self.tensor(self.layers.constant(table), table.shape, dtype)
+
+    def positions(self, x: Tensor, axis: int) -> Tensor:
+        """0, 1, 2, ... along `axis`, in a shape that broadcasts to that of `x`."""
+        n = x.shape[axis]
+        return self.reshape(self.arange(n), with_axis((1,) * x.rank, axis, n))
 
     def iota(self, shape: Sequence[Size], steps: Sequence[Size], start: Size = 0) -> Tensor:
         """`result[i, j, ...] = start + i * steps[0] + j * steps[1] + ...`, as int32."""
@@ -200,26 +238,47 @@ class Builder:
         return replace(x, itensor=self.layers.cast(x.itensor, carrier(dtype)), dtype=dtype)
 
     def combine(self, op: trt.ElementWiseOperation, *pair: Tensor | Number) -> Tensor:
-        (a, b), shape = self._aligned(pair)
+        a, b = self._aligned(pair)
         result = self.layers.add("elementwise", a.itensor, b.itensor, op)
-        is_comparison = op in (Op.LESS, Op.GREATER, Op.EQUAL)
-        return self.tensor(result, shape, torch.bool if is_comparison else a.dtype)
+        dtype = torch.bool if op in (Op.LESS, Op.GREATER, Op.EQUAL) else a.dtype
+        return self.tensor(result, self._broadcast_shape(result, a.shape, b.shape), dtype)
+
+    def equal(self, a: Tensor | Number, b: Tensor | Number) -> Tensor:
+        return self.combine(Op.EQUAL, a, b)
+
+    def minimum(self, a: Tensor | Number, b: Tensor | Number) -> Tensor:
+        return self.combine(Op.MIN, a, b)
+
+    def maximum(self, a: Tensor | Number, b: Tensor | Number) -> Tensor:
+        return self.combine(Op.MAX, a, b)
 
     def clamp(self, x: Tensor, low: Tensor | Number, high: Tensor | Number) -> Tensor:
-        return self.combine(Op.MIN, self.combine(Op.MAX, x, low), high)
+        return self.minimum(self.maximum(x, low), high)
 
     def unary(self, op: trt.UnaryOperation, x: Tensor) -> Tensor:
-        return replace(x, itensor=self.layers.add("unary", x.itensor, op))
+        dtype = torch.bool if op in (Unary.ISNAN, Unary.ISINF) else x.dtype
+        return replace(x, itensor=self.layers.add("unary", x.itensor, op), dtype=dtype)
+
+    def activate(self, kind: trt.ActivationType, x: Tensor) -> Tensor:
+        return replace(x, itensor=self.layers.add("activation", x.itensor, kind))
 
     def where(self, condition: Tensor, then: Tensor | Number, otherwise: Tensor | Number) -> Tensor:
-        (a, b, mask), shape = self._aligned([then, otherwise, condition])
+        a, b, mask = self._aligned([then, otherwise, condition])
         result = self.layers.add("select", mask.itensor, a.itensor, b.itensor)
+        shape = self._broadcast_shape(result, a.shape, b.shape, mask.shape)
         return self.tensor(result, shape, a.dtype)
 
-    def reduce(self, op: trt.ReduceOperation, x: Tensor, *axes: int) -> Tensor:
+    def reduce(self, op: trt.ReduceOperation, x: Tensor, *axes: int, keep: bool = False) -> Tensor:
+        """Of booleans, MAX is `any` and MIN is `all`."""
+        if not (axes and x.rank):
+            return x
+        if x.dtype == torch.bool:
+            counted = self.reduce(op, self.cast(x, torch.int32), *axes, keep=keep)
+            return counted > 0
         gone = {axis % x.rank for axis in axes}
-        result = self.layers.add("reduce", x.itensor, op, sum(1 << axis for axis in gone), False)
-        return self.tensor(result, [n for i, n in enumerate(x.shape) if i not in gone], x.dtype)
+        result = self.layers.add("reduce", x.itensor, op, sum(1 << axis for axis in gone), keep)
+        shape = [1 if i in gone else n for i, n in enumerate(x.shape) if keep or i not in gone]
+        return self.tensor(result, shape, x.dtype)
 
     def cumsum(self, x: Tensor, axis: int) -> Tensor:
         along = self.scalar(axis % x.rank, torch.int32).itensor
@@ -229,36 +288,45 @@ class Builder:
         )
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        """Of one rank. A leading axis of `a` may be 1."""
+        """Of matrices or stacks of them, which broadcast."""
+        a, b = self._aligned([a, b])
         plain = trt.MatrixOperation.NONE
         result = self.layers.add("matrix_multiply", a.itensor, plain, b.itensor, plain)
-        return self.tensor(result, (*b.shape[:-2], a.shape[-2], b.shape[-1]), a.dtype)
+        stack = self._broadcast_shape(result, a.shape[:-2], b.shape[:-2])
+        return self.tensor(result, (*stack, a.shape[-2], b.shape[-1]), a.dtype)
 
-    def map(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """`torch.stack([function(row) for row in x])`, as a loop whose trips share their memory."""
-        result = x
-
-        def body(row: trt.ITensor) -> trt.ITensor:
-            nonlocal result
-            result = function(replace(x, itensor=row, shape=x.shape[1:]))
-            return result.itensor
-
-        stack = self.layers.loop(body, x.itensor, self.scalar(x.shape[0], torch.int32).itensor)
-        return self.tensor(stack, (x.shape[0], *result.shape), result.dtype)
-
-    def _aligned(self, operands: Sequence[Tensor | Number]) -> tuple[list[Tensor], list[Size]]:
-        """Tensors of one rank, and the shape that they broadcast to."""
-        tensors = [x for x in operands if isinstance(x, Tensor)]
-        rank, dtype = max(x.rank for x in tensors), tensors[0].dtype
-        aligned = [
-            self.with_rank(x, rank) if isinstance(x, Tensor) else self.scalar(x, dtype, rank)
-            for x in operands
-        ]
-        axes = zip(*(x.shape for x in aligned), strict=True)
-        return aligned, [next((n for n in axis if not always_equal(n, 1)), 1) for axis in axes]
+    def read_size(self, x: Tensor, at_most: Size | None = None) -> Size:
+        """The one integer in `x`, which is from 0 to `at_most`. The engine waits for the GPU."""
+        size = maximum(self.sizes.value(x.itensor, self.node.name, INT64, is_on_gpu=True), 0)
+        # TensorRT reserves memory for the most that it can prove.
+        return size if at_most is None else minimum(size, at_most)
 
     def tensor(self, itensor: trt.ITensor, shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
         return Tensor(itensor, tuple(shape), dtype, self)
+
+    def _aligned(self, operands: Sequence[Tensor | Number]) -> list[Tensor]:
+        """Tensors of one rank."""
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+        rank, dtype = max(x.rank for x in tensors), tensors[0].dtype
+        return [
+            self.with_rank(x, rank) if isinstance(x, Tensor) else self.scalar(x, dtype, rank)
+            for x in operands
+        ]
+
+    def _broadcast_shape(self, result: trt.ITensor, *shapes: Sequence[Size]) -> list[Size]:
+        def length(axis: int, lengths: Sequence[Size]) -> Size:
+            first, *others = [n for n in lengths if not always_equal(n, 1)] or [1]
+            if all(always_equal(first, n) for n in others):
+                return first
+            never_one = [n for n in (first, *others) if isinstance(n, int) or bounds(n).lower > 1]
+            if never_one:
+                return min(never_one, key=lambda n: isinstance(n, Dim))
+            # Any of them may be the 1 that stretches.
+            ends = [end for n in (first, *others) for end in bounds(n)]
+            within = Interval(max(min(ends), 0), max(ends))
+            return self.sizes.axis(result, axis, f"{self.node.name}.shape[{axis}]", within)
+
+        return [length(*pair) for pair in enumerate(zip(*shapes, strict=True))]
 
     def require(self, condition: Size, message: str) -> None:
         """Make the engine raise unless `condition` holds. It is free where the ranges prove it."""

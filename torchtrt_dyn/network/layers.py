@@ -1,7 +1,6 @@
 """Adding a layer to the network: its name, and the check that TensorRT took it."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,7 +26,7 @@ class Layers:
         self, kind: str, *args: Any, inputs: dict[int, trt.ITensor] | None = None, **settings: Any
     ) -> trt.ITensor:
         """Call `network.add_<kind>(*args)`, then set the layer's further inputs and attributes."""
-        layer = self._new(kind, *args)
+        layer = self.new(kind, *args)
         for index, tensor in (inputs or {}).items():
             layer.set_input(index, tensor)
         for attribute, value in settings.items():
@@ -50,22 +49,16 @@ class Layers:
         one = self.constant(torch.ones((), dtype=torch.float16, device="cpu"))
         return self.add("quantize" if target == trt.DataType.FP8 else "dequantize", x, one, target)
 
-    def loop(
-        self, body: Callable[[trt.ITensor], trt.ITensor], x: trt.ITensor, count: trt.ITensor
-    ) -> trt.ITensor:
-        loop = self._new("loop")
-        loop.add_trip_limit(count, trt.TripLimit.COUNT).name = self._name("trip_limit")
-        rows = loop.add_iterator(x, 0)
-        end = loop.add_loop_output(body(rows.get_output(0)), trt.LoopOutput.CONCATENATE, 0)
-        end.set_input(1, count)
-        rows.name, end.name = self._name("iterator"), self._name("loop_output")
-        return end.get_output(0)
+    def ask_for_output_allocator(self) -> None:
+        """Have the runtime allocate each output when the engine asks for it, not beforehand."""
+        self._ctx.requires_output_allocator = True
 
     def assertion(self, condition: trt.ITensor, message: str) -> None:
-        self._new("assertion", condition, message)
+        self.new("assertion", condition, message)
 
-    def _new(self, kind: str, *args: Any) -> trt.ILayer:
-        layer = getattr(self._ctx.net, f"add_{kind}")(*args)
+    def new(self, kind: str, *args: Any, owner: Any = None) -> trt.ILayer:
+        """The layer itself. Its `owner` is the network, or a loop."""
+        layer = getattr(owner or self._ctx.net, f"add_{kind}")(*args)
         if layer is None:
             raise ValueError(f"TensorRT refused a {kind} layer; its log says why")
         layer.name = self._name(kind)

@@ -33,12 +33,17 @@ class ShapeTensors:
         )
         return dim
 
-    def value(self, tensor: trt.ITensor, name: str, within: Interval) -> Dim:
-        """The one integer in `tensor`: an engine's input, or a stock converter's result."""
+    def value(
+        self, tensor: trt.ITensor, name: str, within: Interval, is_on_gpu: bool = False
+    ) -> Dim:
+        """The one integer in `tensor`: an engine's input, or the result of some layer."""
 
         def read() -> trt.ITensor:
+            if is_on_gpu:
+                self._layers.ask_for_output_allocator()
             wide = self._layers.cast(tensor, torch.int64)
-            return wide if len(wide.shape) else self._layers.add("shuffle", wide, reshape_dims=(1,))
+            is_vector = len(wide.shape) == 1
+            return wide if is_vector else self._layers.add("shuffle", wide, reshape_dims=(1,))
 
         dim = unknown(name, within)
         self._readers[dim.expr] = read

@@ -62,3 +62,30 @@ def _slide(
         **settings,
     )
     return replace(x, itensor=result, shape=(*x.shape[:2], *sliding.counts(x.shape[2:])))
+
+
+def deconvolve(
+    net: Builder, x: Tensor, kernel: Tensor, strides: Sequence[int], groups: int
+) -> Tensor:
+    """A transposed convolution with no padding and no bias."""
+    if x.rank == 3:
+        image = deconvolve(
+            net, net.unsqueeze(x, 3), net.unsqueeze(kernel, 3), (*strides, 1), groups
+        )
+        return net.reshape(image, image.shape[:3])
+    channels, reaches = kernel.shape[1] * groups, kernel.shape[2:]
+    result = net.layers.add(
+        "deconvolution_nd",
+        *(x.itensor, channels, reaches, trt.Weights()),
+        inputs={1: net.cast(kernel, x.dtype).itensor},
+        stride_nd=tuple(strides),
+        num_groups=groups,
+    )
+    lengths = ((n - 1) * s + k for n, s, k in zip(x.shape[2:], strides, reaches, strict=True))
+    return replace(x, itensor=result, shape=(x.shape[0], channels, *lengths))
+
+
+def sample(net: Builder, x: Tensor, grid: Tensor, **settings: object) -> Tensor:
+    """An IGridSampleLayer with the given attributes."""
+    result = net.layers.add("grid_sample", x.itensor, grid.itensor, **settings)
+    return replace(x, itensor=result, shape=(*x.shape[:2], *grid.shape[1:-1]))

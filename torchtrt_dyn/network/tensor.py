@@ -13,12 +13,15 @@ from ..sizes.dim import Size
 from ..sizes.real import Real
 
 Op = trt.ElementWiseOperation
+Reduce = trt.ReduceOperation
 Unary = trt.UnaryOperation
 Number: TypeAlias = Size | float | Real
 
 
 class Combiner(Protocol):
     def combine(self, op: trt.ElementWiseOperation, *pair: Tensor | Number) -> Tensor: ...
+
+    def unary(self, op: trt.UnaryOperation, x: Tensor) -> Tensor: ...
 
 
 def _operator(op: trt.ElementWiseOperation) -> Callable[[Tensor, Tensor | Number], Tensor]:
@@ -49,6 +52,18 @@ class Tensor:
     __floordiv__ = _operator(Op.FLOOR_DIV)
     __lt__, __gt__ = _operator(Op.LESS), _operator(Op.GREATER)
     __and__, __or__ = _operator(Op.AND), _operator(Op.OR)
+
+    def __neg__(self) -> Tensor:
+        return self._net.unary(Unary.NEG, self)
+
+    def __abs__(self) -> Tensor:
+        return self._net.unary(Unary.ABS, self)
+
+    def __invert__(self) -> Tensor:
+        return self._net.unary(Unary.NOT, self)
+
+    def __mod__(self, other: Tensor | Number) -> Tensor:
+        return self - self // other * other
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor's values are known only at run time; use net.where()")

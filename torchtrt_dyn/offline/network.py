@@ -1,97 +1,56 @@
-"""Evaluating an INetworkDefinition, layer by layer, as strictly as an engine would run it."""
+"""Evaluating an INetworkDefinition, layer by layer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
-from graphlib import TopologicalSorter
-from typing import Any
 
 import torch
 
-from .._compat import ConversionContext, pytree, trt
+from .._compat import pytree, trt
 from ..errors import EngineError, NotVerifiedError
-from ..network.dtypes import TO_TORCH
 from .layers import EVALUATORS
 from .layers.base import Layer
-from .loops import Loop, Values
-
-Step = Layer | Loop
+from .schedule import Schedule, Step, Values
 
 
 class Network:
     """A built network. It holds on to TensorRT's objects, which must not outlive their owner."""
 
-    def __init__(self, ctx: ConversionContext, specs: Sequence[Any]) -> None:
-        self._ctx = ctx
-        self._specs = specs
-        net = ctx.net
+    def __init__(self, net: trt.INetworkDefinition, weights: Mapping[str, torch.Tensor]) -> None:
+        self._net = net
+        self.weights = weights
         self.inputs = [net.get_input(i) for i in range(net.num_inputs)]
         self.outputs = [net.get_output(i) for i in range(net.num_outputs)]
-        self.layers = [Layer(net.get_layer(i), ctx.weight_refit_map) for i in range(net.num_layers)]
+        self.layers = [Layer(net.get_layer(i), weights) for i in range(net.num_layers)]
 
-    def evaluate(self, inputs: Sequence[torch.Tensor | int]) -> list[torch.Tensor]:
-        schedule = self._schedule
-        if len(inputs) != len(self.inputs):
-            raise EngineError(f"the engine takes {len(self.inputs)} inputs, not {len(inputs)}")
-        values = {
-            tensor: _checked_input(tensor, spec, value)
-            for tensor, spec, value in zip(self.inputs, self._specs, inputs, strict=True)
-        }
-        readers = Counter([*self.outputs, *(t for layer in schedule for t in layer.inputs)])
-        for step in schedule:
-            if isinstance(step, Loop):
-                step.run(values, _run)
-            else:
+    @torch.no_grad()
+    def evaluate(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        values = dict(zip(self.inputs, inputs, strict=True))
+        readers = Counter([*self.outputs, *(t for step in self._steps for t in step.inputs)])
+        with torch.device("cpu") if torch.get_default_device().type != "cpu" else nullcontext():
+            for step in self._steps:
                 _run(step, values)
-            readers.subtract(step.inputs)
-            for tensor in step.inputs:
-                if not readers[tensor]:
-                    values.pop(tensor, None)
+                readers.subtract(step.inputs)
+                for tensor in step.inputs:
+                    if not readers[tensor]:
+                        values.pop(tensor, None)
         return [values[t].clone(memory_format=torch.contiguous_format) for t in self.outputs]
 
     @cached_property
-    def _schedule(self) -> list[Step]:
-        """The steps that an output or an assertion needs, each after its inputs."""
-        steps: list[Step] = [
-            Loop(layer, self.layers) if layer.type_name == "LOOP_OUTPUT" else layer
-            for layer in self.layers
-        ]
-        producers = {tensor: step for step in steps for tensor in step.outputs}
-        pending = [producers[tensor] for tensor in self.outputs if tensor in producers]
-        pending += [step for step in steps if step.type_name == "ASSERTION"]
-        needs: dict[Step, list[Step]] = {}
-        while pending:
-            step = pending.pop()
-            if step not in needs:
-                needs[step] = [producers[tensor] for tensor in step.inputs if tensor in producers]
-                pending += needs[step]
-        kinds = {
-            layer.type_name for s in needs for layer in (s.body if isinstance(s, Loop) else [s])
-        }
-        if lacking := sorted(kinds - EVALUATORS.keys()):
-            raise NotVerifiedError(f"the CPU evaluation lacks these layers: {', '.join(lacking)}")
-        return list(TopologicalSorter(needs).static_order())
+    def _steps(self) -> list[Step]:
+        assertions = [layer for layer in self.layers if layer.type_name == "ASSERTION"]
+        # First, as the runtime checks them before it starts the engine.
+        schedule = Schedule(self.layers)
+        checks = schedule.steps_for([], *assertions)
+        return list(dict.fromkeys([*checks, *schedule.steps_for(self.outputs)]))
 
 
-def _checked_input(tensor: trt.ITensor, spec: Any, value: torch.Tensor | int) -> torch.Tensor:
-    value = torch.as_tensor(value).detach()
-    if value.dtype != TO_TORCH[tensor.dtype]:
-        raise EngineError(f"{tensor.name} must be {TO_TORCH[tensor.dtype]}, not {value.dtype}")
-    if spec.is_shape_tensor:
-        value = value.reshape(-1)
-    given = tuple(value.tolist() if spec.is_shape_tensor else value.shape)
-    is_dynamic = isinstance(spec.shape, dict)
-    low, high = (
-        spec.shape[end] if is_dynamic else spec.shape for end in ("min_shape", "max_shape")
-    )
-    if len(given) != len(low) or not all(
-        a <= n <= b for a, n, b in zip(low, given, high, strict=True)
-    ):
-        raise EngineError(f"{tensor.name} is {given}, outside the profile {low} to {high}")
-    return value
-
-
-def _run(layer: Layer, values: Values) -> None:
+def _run(layer: Step, values: Values) -> None:
+    if not isinstance(layer, Layer):
+        return layer.run(values, _run)
+    if layer.type_name not in EVALUATORS:
+        raise NotVerifiedError(f"the CPU evaluation lacks the layer {layer.type_name}")
     operands = [None if tensor is None else values[tensor] for tensor in layer.inputs]
     try:
         results = pytree.tree_leaves(EVALUATORS[layer.type_name](layer, *operands))
@@ -101,6 +60,7 @@ def _run(layer: Layer, values: Values) -> None:
         raise NotVerifiedError(f"PyTorch cannot evaluate {layer.name}: {error}") from error
     except (RuntimeError, IndexError) as error:
         raise EngineError(f"{layer.name}: {error}") from error
+    layer.refuse_unread_settings()
     for tensor, (shape, dtype), result in zip(layer.outputs, layer.inferred, results, strict=True):
         # The builder inferred these by itself, so a difference means that the evaluation is off.
         fits = len(shape) == result.ndim and all(

@@ -9,11 +9,10 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from packaging.version import Version
 from torch._dynamo.source import TensorProperty
 from torch.fx import GraphModule, Node
 
-from .._compat import DYNAMO_CONVERTERS, TRTInterpreter, backends, torch_tensorrt
+from .._compat import DYNAMO_CONVERTERS, RELEASE, TRTInterpreter, backends
 from ..conversion.registry import is_claimed
 from ..switch import Hook
 
@@ -26,10 +25,9 @@ _REFUSING_UINT8 = (
 
 
 def hooks() -> list[Hook]:
-    release = Version(torch_tensorrt.__version__).release
-    if release < (2, 14):
+    if RELEASE < (2, 14):
         return [_providing_current_node, _reading_sizes_from_tensors, _pooling_without_guards]
-    if release < (2, 15):
+    if RELEASE < (2, 15):
         return []
     moving_uint8 = (partial(_moving_uint8, name) for name in _REFUSING_UINT8)
     return [_keeping_negative_bounds, _explaining_high_ranks, *moving_uint8]

@@ -1,96 +1,86 @@
-"""Making each engine's profile hold every size that the engine can be given."""
+"""Making each engine's profile hold every size that the engine can be given, and no more."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
-from torch.fx import GraphModule
 
-from .._compat import ValueRanges, int_oo, partitioning
-from ..graph.input_sizes import STOCK_SPAN, InputSizes, axes_of, expression_of
-from ..sizes.intervals import traced_bounds
+from .._compat import ValueRanges, partitioning, torch_tensorrt
+from ..graph.input_sizes import InputSizes, Profile, Span
+from ..graph.ranges import ends_of_symbols
+from ..sizes.intervals import PROFILED, Interval, traced_bounds
+from ..sizes.sweep import evaluate_expression, grid
 from ..switch import setting
 
-_HEADROOM = 4
+# For a size that a part left to PyTorch reads from a value, where nothing bounds it.
+_MOST_COUNTED = 2**16
 
 _asked: ContextVar[InputSizes | None] = ContextVar("asked", default=None)
 
 
-def bound_open_sizes(graph: GraphModule) -> None:
-    """Tell `torch.compile` where the profile ends, so that it compiles again for a larger size.
-
-    Otherwise the engine refuses that size, and an example past the end (a second of audio) does not
-    build at all. Sizes computed from these get finite ranges too.
-    """
-    for axis in axes_of(graph.graph.find_nodes(op="placeholder")):
-        if isinstance(axis.size, torch.SymInt) and isinstance(example := axis.size.node.hint, int):
-            _bound(axis.size, example)
-
-
-def _bound(size: torch.SymInt, example: int) -> None:
-    known = traced_bounds(size)
-    limit = max(known.lower, 1) * STOCK_SPAN
-    if abs(example) > limit:
-        limit = _HEADROOM << abs(example).bit_length()
-    if known.upper == int_oo:
-        torch._check(size <= int(limit))
-    if known.lower == -int_oo:  # An integer argument, not a length.
-        torch._check(size >= (1 if example >= 1 else -int(limit)))
-
-
 @contextmanager
-def covering_derived_sizes() -> Iterator[None]:
-    """Stock lets a batch be 1 but not, at a later engine's input, `3 * batch` be 3."""
-    stock = partitioning.construct_dynamic_input
-
-    def construct(shape: Sequence[int | torch.SymInt], *args: Any, **kwargs: Any) -> Any:
-        spec = stock(shape, *args, **kwargs)
-        low, high = list(spec.shape["min_shape"]), list(spec.shape["max_shape"])
-        for i, size in enumerate(shape):
-            if isinstance(size, torch.SymInt) and not size.node.expr.is_Symbol:
-                known = traced_bounds(size)
-                if known.lower != -int_oo and known.upper != int_oo:
-                    least = known.lower if spec.is_shape_tensor else max(known.lower, 1)
-                    low[i], high[i] = min(low[i], int(least)), max(high[i], int(known.upper))
-                if not spec.is_shape_tensor:  # Intervals make `w - w // 4` look negative.
-                    low[i] = max(low[i], 0)
-        spec.shape |= {"min_shape": tuple(low), "max_shape": tuple(high)}
-        if asked := _asked.get():
-            spec.shape |= {key: _as_asked(asked, shape, key, spec.shape[key]) for key in spec.shape}
-        return spec
-
-    with patch.object(partitioning, "construct_dynamic_input", construct):
+def building_profiles_for(sizes: InputSizes) -> Iterator[None]:
+    with setting(_asked, sizes), setting(PROFILED, _intervals(sizes.spans)):
         yield
 
 
-@contextmanager
-def building_profiles_for(sizes: InputSizes) -> Iterator[None]:
-    """Stock takes opt from export's example, and tracing starts every range at 2."""
-    ranges = sizes.env.var_to_range
-    traced = {symbol: ranges[symbol] for symbol, span in sizes.spans.items() if span.min < 2}
-    ranges |= {s: ValueRanges(sizes.spans[s].min, known.upper) for s, known in traced.items()}
-    try:
-        with setting(_asked, sizes):
-            yield
-    finally:
-        ranges |= traced
+def _intervals(profile: Profile) -> dict[Any, Interval]:
+    return {symbol: Interval(span.min, span.max) for symbol, span in profile.items()}
 
 
-def _as_asked(
-    asked: InputSizes, shape: Sequence[int | torch.SymInt], key: str, stock: Sequence[int]
-) -> tuple[int, ...]:
-    opt = asked.point("opt")
-    inputs = {axis.expr: axis for axis in asked.axes}
+def admitting_least_sizes(sizes: InputSizes) -> AbstractContextManager[object]:
+    """Tracing starts every range at 2, and stock refuses an `Input` that starts below its trace."""
+    ranges = sizes.env.var_to_range if sizes.env else {}
+    low = {
+        s: ValueRanges(span.min, ranges[s].upper) for s, span in sizes.spans.items() if span.min < 2
+    }
+    return patch.dict(ranges, low)
 
-    def length(expr: Any, default: int) -> int:
-        if not expr.free_symbols <= opt.keys():
-            return default
-        if key == "opt_shape":
-            return int(expr.xreplace(opt))
-        # Other sizes need not be least where the inputs are: `-w % 4`.
-        return asked.ends(inputs[expr])[key == "max_shape"] if expr in inputs else default
 
-    return tuple(map(length, map(expression_of, shape), stock))
+def following_the_request() -> AbstractContextManager[object]:
+    """Stock takes opt from the example, and lets a batch be 1 but not `3 * batch` be 3."""
+    stock = partitioning.construct_dynamic_input
+
+    def construct(shape: Sequence[Any], dtype: torch.dtype, **options: Any) -> Any:
+        if (asked := _asked.get()) is None:
+            return stock(shape, dtype, **options)
+        is_number = options.get("is_shape_tensor", False)
+        profiles = []
+        for profile in asked.profiles:
+            spans = [_span(size, profile, is_number) for size in shape]
+            ends = zip(Span._fields, zip(*spans, strict=True), strict=True)
+            profiles.append({f"{end}_shape": lengths for end, lengths in ends})
+        given = {"profiles": profiles} if asked.several else profiles[0]
+        name = options.get("name", "")
+        spec = torch_tensorrt.Input(**given, dtype=dtype, name=name, is_shape_tensor=is_number)
+        spec.shape |= {} if asked.several else given  # 2.11 turns a length of 0 into 1.
+        return spec
+
+    return patch.object(partitioning, "construct_dynamic_input", construct)
+
+
+def _span(size: int | torch.SymInt, profile: Profile, is_number: bool) -> Span:
+    if isinstance(size, int):
+        return Span(size, size, size)
+    expr = size.node.expr
+    with setting(PROFILED, _intervals(profile)):
+        # A size need not be least where the inputs are: `-w % 4`.
+        if (values := grid(ends_of_symbols([size]))) is not None:
+            lengths = evaluate_expression(expr, values)
+            low, high = int(np.min(lengths)), int(np.max(lengths))
+        else:
+            known = traced_bounds(size)
+            low = int(known.lower) if known.lower.is_Integer else -_MOST_COUNTED
+            high = (
+                int(known.upper)
+                if known.upper.is_Integer and known.upper < 2**31
+                else _MOST_COUNTED
+            )
+    low = low if is_number else max(low, 0)
+    opt = expr.xreplace({symbol: span.opt for symbol, span in profile.items()})
+    opt = int(opt) if expr.free_symbols <= profile.keys() else (max(low, 0) + high + 1) // 2
+    return Span(low, min(max(opt, low), high), high)

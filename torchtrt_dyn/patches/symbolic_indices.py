@@ -14,7 +14,7 @@ import torch
 from torch.fx import Proxy
 from torch.overrides import TorchFunctionMode
 
-from .._compat import OutputGraph, compiles_for_tensorrt
+from .._compat import OutputGraph
 
 
 def _getitem(x: torch.Tensor, index: tuple[Any, ...]) -> Any:
@@ -66,7 +66,7 @@ def selecting_in_dynamo() -> AbstractContextManager[object]:
         is_indexing = target is operator.getitem or target is operator.setitem
         index = args[0][1] if is_indexing and args else None
         if isinstance(index, tuple) and any(map(_is_symbolic, index)):
-            target = replacements[target] if compiles_for_tensorrt(graph) else target
+            target = replacements[target]
         return stock(graph, kind, target, *args, **kwargs)
 
     return patch.object(OutputGraph, "create_proxy", create_proxy)

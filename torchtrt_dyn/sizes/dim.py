@@ -161,3 +161,8 @@ def equal(a: Size, b: Size) -> Size:
 
 def choose(condition: Size, then: Size, otherwise: Size) -> Size:
     return otherwise + condition * (then - otherwise)
+
+
+def bit_length(n: Size) -> Size:
+    """`n.bit_length()` for a length, which fits into 31 bits."""
+    return sum(at_most(2**bit, n) for bit in range(min(bounds(n).upper.bit_length(), 31)))

@@ -5,9 +5,11 @@ analysis then took a third of the conversion time, so these few rules work on Py
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import reduce
 from itertools import product
+from types import MappingProxyType
 from typing import NamedTuple
 
 import sympy
@@ -34,6 +36,11 @@ class Interval(NamedTuple):
 
 INT32 = Interval(-(2**31), 2**31 - 1)
 INT64 = Interval(-(2**63), 2**63 - 1)
+
+# The range of each traced symbol in the engine that is being built.
+PROFILED: ContextVar[Mapping[sympy.Symbol, Interval]] = ContextVar(
+    "profiled", default=MappingProxyType({})
+)
 
 
 def interval_of(expr: sympy.Expr) -> Interval:
@@ -82,6 +89,7 @@ def traced_bounds(size: torch.SymInt) -> "ValueRanges[sympy.Expr]":
     traced = {symbol: env.var_to_range[symbol] for symbol in expr.free_symbols}
     # Tracing assumes that a dynamic size is at least 2, but the profile then starts at 1.
     ranges = {s: ValueRanges(1, r.upper) if r.lower == 2 else r for s, r in traced.items()}
+    ranges |= {s: ValueRanges(*ends) for s, ends in PROFILED.get().items() if s in ranges}
     return ValueRanges.wrap(sympy_interp(SymPyValueRangeAnalysis, ranges, expr))
 
 

@@ -103,7 +103,13 @@ def select(layer: Layer, condition: Tensor, then: Tensor, otherwise: Tensor) -> 
 @in_float32
 def reduction(layer: Layer, x: Tensor) -> Tensor:
     function = layer.choose(layer.op, _REDUCTIONS)
-    return reduce(lambda x, axis: function(x, axis, layer.keep_dims), axes_in(layer.axes)[::-1], x)
+    axes = axes_in(layer.axes)
+    if layer.op.name in ("MAX", "MIN") and not all(x.shape[axis] for axis in axes):
+        shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+        limits = None if x.is_floating_point() else torch.iinfo(x.dtype)
+        low, high = (limits.min, limits.max) if limits else (-torch.inf, torch.inf)
+        x = x.new_full(shape, low if layer.op.name == "MAX" else high)
+    return reduce(lambda x, axis: function(x, axis, layer.keep_dims), axes[::-1], x)
 
 
 @evaluates("CUMULATIVE")

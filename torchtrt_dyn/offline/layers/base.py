@@ -17,7 +17,10 @@ Choice = TypeVar("Choice")
 EVALUATORS: dict[str, Callable[..., Any]] = {}
 
 # LayerType.TOPK belongs to ITopKLayer, and so on. Reading through the wrong class is a segfault.
-_CLASSES = {name.upper(): getattr(trt, name) for name in dir(trt) if name.endswith("Layer")}
+_CLASSES = {name[1:-5].upper(): getattr(trt, name) for name in dir(trt) if name.endswith("Layer")}
+_ALIASES = {"CONDITIONAL_INPUT": "IFCONDITIONALINPUT", "CONDITIONAL_OUTPUT": "IFCONDITIONALOUTPUT"}
+_BOUNDARIES = dict.fromkeys(("TRIP_LIMIT", "ITERATOR", "RECURRENCE", "LOOP_OUTPUT"), "loop")
+_BOUNDARIES |= dict.fromkeys(("CONDITION", *_ALIASES), "conditional")
 
 
 class Layer:
@@ -25,15 +28,13 @@ class Layer:
 
     def __init__(self, layer: trt.ILayer, recorded: Mapping[str, torch.Tensor]) -> None:
         self.type_name: str = layer.type.name
-        self.is_loop_boundary = self.type_name in (
-            "TRIP_LIMIT",
-            "ITERATOR",
-            "RECURRENCE",
-            "LOOP_OUTPUT",
-        )
-        if self.type_name in EVALUATORS or self.is_loop_boundary:
-            layer.__class__ = _CLASSES[f"I{self.type_name.replace('_', '')}LAYER"]
-        self._layer = layer
+        if self.type_name in (*EVALUATORS, *_BOUNDARIES):
+            name = _ALIASES.get(self.type_name, self.type_name.replace("_", ""))
+            layer.__class__ = _CLASSES[name]
+        # The loop or conditional that this layer is a boundary of.
+        owner = _BOUNDARIES.get(self.type_name)
+        self.block: object = owner and getattr(layer, owner)
+        self._layer: Any = layer
         self._recorded = recorded
         self.inputs = [layer.get_input(i) for i in range(layer.num_inputs)]
         self.outputs = [layer.get_output(i) for i in range(layer.num_outputs)]
@@ -50,6 +51,9 @@ class Layer:
     @cached_property
     def dtype(self) -> torch.dtype:
         return self.choose(self.outputs[0].dtype, {t.name: dtype for t, dtype in TO_TORCH.items()})
+
+    def refuse_unread_settings(self) -> None:
+        pass
 
     def sizes(self, attribute: str, dynamic: torch.Tensor | None) -> list[int]:
         """A list of integers that a layer takes either as an attribute or as an input."""

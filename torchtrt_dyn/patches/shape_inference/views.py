@@ -1,34 +1,22 @@
 """Shape inference for a reshape that gives the sizes asked for, whatever the example was."""
 
-from contextlib import AbstractContextManager
-from functools import partial
 from math import prod
 from typing import Any
-from unittest.mock import patch
 
 import sympy
 import torch
 
-from .._compat import FAKE_KERNELS
-from ..graph.input_sizes import expression_of
-from ..graph.nodes import is_dynamic
-
-aten = torch.ops.aten
+from ...graph.input_sizes import expression_of
+from ...graph.nodes import is_dynamic
 
 
-def inferring_views_as_asked() -> AbstractContextManager[object]:
-    """PyTorch takes `x.view(3, -1)` to have the shape of `x`, if the example has 3 rows."""
-    views = aten.view.default, aten._unsafe_view.default
-    kernels: Any = {op: partial(_view, FAKE_KERNELS[op]) for op in views}
-    return patch.dict(FAKE_KERNELS, kernels | {aten._reshape_copy.default: _reshape_copy})
-
-
-def _reshape_copy(mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
+def reshape_copy(mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
     with mode:
         return x.new_empty(x.new_empty(x.shape).view(size).shape)
 
 
-def _view(stock: Any, mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
+def view(stock: Any, mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
+    """PyTorch takes `x.view(3, -1)` to have the shape of `x`, if the example has 3 rows."""
     result = stock(mode, op, x, size)
     if not is_dynamic([x, size]):
         return result

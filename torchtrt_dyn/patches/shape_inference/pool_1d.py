@@ -1,21 +1,14 @@
 """Shape inference for 1-D max pooling. PyTorch's own fixes the length to the example's."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from .._compat import is_shape_inference, overriding_composite
-
-aten = torch.ops.aten
+from .composites import is_shape_inference
 
 
-def inferring_max_pool_for_any_length() -> AbstractContextManager[None]:
-    return overriding_composite(aten.max_pool1d.default, _max_pool1d)
-
-
-def _max_pool1d(
+def max_pool1d(
     x: torch.Tensor,
     kernel_size: Sequence[int],
     stride: Sequence[int] = (),

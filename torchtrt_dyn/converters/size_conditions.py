@@ -14,7 +14,7 @@ from ..network import rounding
 from ..network.builder import Builder
 from ..sizes.dim import Size, at_most, choose, less, maximum
 from ..sizes.real import CEIL, FLOOR, Operand, Real
-from .floats import is_from_sizes
+from .size_floats import is_from_sizes
 
 # Each is asked of the difference's floor and its ceiling, which for integers are the same.
 _COMPARISONS: dict[Any, Callable[[Size, Size], Size]] = {

@@ -1,26 +1,18 @@
 """Shape inference for circular padding that does not narrow the sizes that a graph is valid for."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from .._compat import is_shape_inference, overriding_composite
-
-aten = torch.ops.aten
+from .composites import is_shape_inference
 
 
-def inferring_circular_pad_without_guards() -> AbstractContextManager[None]:
+def pad_circular(x: torch.Tensor, pad: Sequence[int]) -> Any:
     """PyTorch's kernel asks whether each amount is negative, 0 or 1, and records each answer.
 
     Export then rejects a range such as `-w % 4`, and `torch.compile` builds an engine per answer.
-    What runs, and what other backends compile, is still PyTorch's kernel.
     """
-    return overriding_composite(aten._pad_circular.default, _pad_circular)
-
-
-def _pad_circular(x: torch.Tensor, pad: Sequence[int]) -> Any:
     is_well_formed = len(pad) % 2 == 0 and x.ndim - len(pad) // 2 in (1, 2)
     if not (is_shape_inference(x) and is_well_formed):
         return NotImplemented

@@ -5,21 +5,15 @@ every later size, and exporting an EfficientNet takes minutes. With no `max`, tw
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest.mock import patch
 
 import sympy
 import torch
 
-from .._compat import FAKE_KERNELS, CeilToInt, FloorDiv, IntTrueDiv, Max
+from ..._compat import CeilToInt, FloorDiv, IntTrueDiv, Max
 
 
-def inferring_pads_without_idle_clamps() -> AbstractContextManager[object]:
-    return patch.dict(FAKE_KERNELS, {torch.ops.aten.constant_pad_nd.default: _pad})
-
-
-def _pad(mode: Any, op: Any, x: torch.Tensor, pad: Sequence[Any], value: float = 0) -> Any:
+def pad(mode: Any, op: Any, x: torch.Tensor, pad: Sequence[Any], value: float = 0) -> Any:
     amounts = [_unclamped(n) if isinstance(n, torch.SymInt) else n for n in pad]
     if all(new is old for new, old in zip(amounts, pad, strict=True)):
         return NotImplemented

@@ -1,8 +1,6 @@
 """Shape inference for a slice whose bounds are clamped in only a part of the declared range."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from itertools import product
 from operator import ne
@@ -11,45 +9,33 @@ from typing import Any
 import sympy
 import torch
 
-from .._compat import FAKE_KERNELS
-from ..graph.input_sizes import expression_of
-
-aten = torch.ops.aten
+from ...graph.input_sizes import expression_of
 
 
-@contextmanager
-def inferring_slices_over_the_whole_range() -> Iterator[None]:
+def slice_(
+    stock: Any,
+    mode: Any,
+    op: Any,
+    x: torch.Tensor,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: Any = 1,
+) -> Any:
     """PyTorch takes `x[-20:]` to be as long as in the example, and then rejects a range from 12.
 
     Where a size has no declared end, its inference mostly stays: static sizes are worth more there.
     """
-    stock = FAKE_KERNELS[aten.slice.Tensor]
-
-    def slice_(
-        mode: Any,
-        op: Any,
-        x: torch.Tensor,
-        dim: int = 0,
-        start: Any = None,
-        end: Any = None,
-        step: Any = 1,
-    ) -> Any:
-        n = x.shape[dim] if x.ndim else 0
-        first, stop = 0 if start is None else start, n if end is None else end
-        if not (x.ndim and isinstance(step, int) and step > 0 and _changes_form(n, first, stop)):
-            return stock(mode, op, x, dim, start, end, step)
-        first, stop = _clamped(first, n), _clamped(stop, n)
-        shape, strides = list(x.shape), list(x.stride())
-        offset = x.storage_offset() + first * strides[dim]
-        shape[dim] = (torch.sym_max(stop - first, 0) + step - 1) // step
-        strides[dim] *= step
-        return x.as_strided(shape, strides, offset)
-
-    FAKE_KERNELS[aten.slice.Tensor] = slice_
-    try:
-        yield
-    finally:
-        FAKE_KERNELS[aten.slice.Tensor] = stock
+    n = x.shape[dim] if x.ndim else 0
+    first, stop = 0 if start is None else start, n if end is None else end
+    if not (x.ndim and isinstance(step, int) and step > 0 and _changes_form(n, first, stop)):
+        return stock(mode, op, x, dim, start, end, step)
+    first, stop = _clamped(first, n), _clamped(stop, n)
+    shape, strides = list(x.shape), list(x.stride())
+    offset = x.storage_offset() + first * strides[dim]
+    shape[dim] = (torch.sym_max(stop - first, 0) + step - 1) // step
+    strides[dim] *= step
+    return x.as_strided(shape, strides, offset)
 
 
 def _changes_form(*sizes: Any) -> bool:

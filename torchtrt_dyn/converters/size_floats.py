@@ -1,8 +1,7 @@
-"""Python's float arithmetic on sizes, and the ways back to an integer or into a tensor."""
+"""Python's float arithmetic on sizes, and the ways back to an integer."""
 
 import math
 import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,9 @@ import torch
 from torch.fx import Node
 
 from ..conversion.registry import converter, is_claimed
-from ..graph.nodes import is_float, is_size, result_dtype
+from ..graph.nodes import is_float, is_size
 from ..network.builder import Builder
 from ..network.rounding import to_integer
-from ..network.tensor import Tensor
 from ..sizes.dim import Size
 from ..sizes.real import CEIL, FLOOR, ROUND, TRUNC, Operand, Real, Rounding
 
@@ -77,26 +75,3 @@ def negate(net: Builder, a: Operand) -> Real:
 )
 def round_(net: Builder, a: Operand, digits: None = None) -> Size:
     return to_integer(net, a, _ROUNDINGS[net.node.target])
-
-
-_WITH_TENSORS: dict[Any, Callable[[Tensor, Operand], Tensor]] = {
-    aten.add.Tensor: operator.add,
-    aten.sub.Tensor: operator.sub,
-    aten.mul.Tensor: operator.mul,
-    aten.div.Tensor: operator.truediv,
-}
-
-
-def _has_symbolic_float(node: Node) -> bool:
-    other = node.args[1]
-    return isinstance(other, Node) and is_float(other) and is_claimed(other) and not node.kwargs
-
-
-@converter(
-    *_WITH_TENSORS,
-    when=_has_symbolic_float,
-    covers="a tensor and a float from sizes, as in x * n ** -0.5",
-)
-def with_tensor(net: Builder, x: Tensor, other: Operand) -> Tensor:
-    result = _WITH_TENSORS[net.node.target](net.cast(x, torch.float32), other)
-    return net.cast(result, result_dtype(net.node))

@@ -1,0 +1,189 @@
+"""PyTorch's own samples of each operator (OpInfo), with their sizes made dynamic."""
+
+import re
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, SampleInput
+
+import torchtrt_dyn
+from torchtrt_dyn._compat import pytree, torch_tensorrt
+from torchtrt_dyn.checking.engines import compiling
+from torchtrt_dyn.errors import NotVerifiedError, summary
+
+from .rows import DEVICE, SETTINGS, Function, ranged
+
+DTYPES = (torch.float32, torch.float16, torch.int64, torch.bool)
+CONVERTED, WRONG = "converted", "wrong"
+
+_GROWTH = (0, 1, 3)
+
+_NOT_INFERENCE = {
+    "random": "rand|normal$|normal\\.|bernoulli|multinomial|dropout|uniform|cauchy|exponential|"
+    "geometric|rrelu|fractional_max_pool",
+    "loss": "loss|cross_entropy|kl_div",
+    "sparse": "sparse",
+    "special": "^special\\.|gamma|^i0$|erfinv",
+    "matrix decomposition": "cholesky|^lu|\\.lu|qr|svd|eig|solve|inv(erse|_ex)?$|pinv|det$|lstsq|"
+    "ldl|householder|geqrf|matrix_rank|matrix_exp|matrix_sqrt|linalg.cond|lowrank|nuc|linalg.polar",
+    "no defined result": "empty|^resize|^jiterator|backward|^torch\\.ops|_segment_reduce",
+}
+
+# These take weights, whose sizes no model varies.
+_WEIGHTED = "conv|_norm$|batch_norm|prelu|linear$|embedding"
+
+
+def inference_operators():
+    pattern = "|".join(_NOT_INFERENCE.values())
+    return {op.full_name: op for op in op_db if not re.search(pattern, op.full_name)}
+
+
+@dataclass
+class Sample:
+    op: object
+    given: SampleInput
+    name: str
+
+    def __post_init__(self):
+        call = (self.given.input, *self.given.args), self.given.kwargs
+        self._leaves, self._nesting = pytree.tree_flatten(call)
+        found = [x for x in self._leaves if isinstance(x, torch.Tensor)]
+        self.tensors = [x.detach().clone(memory_format=torch.contiguous_format) for x in found]
+
+    def __call__(self, *tensors):
+        given = iter(tensors)
+        filled = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
+        args, kwargs = self._nesting.unflatten(filled)
+        results = pytree.tree_leaves(self.op.op(*args, **kwargs))
+        # Some samples change nothing, and an engine must compute something.
+        reals = (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results)
+        return [x[None].flip(0) if x.ndim < 8 else x for x in reals]
+
+    @cached_property
+    def dynamic(self):
+        """Groups of (tensor, axis) that eager lets grow together. Equal lengths stay equal."""
+        by_length = defaultdict(list)
+        has_weights = re.search(_WEIGHTED, self.op.name)
+        for i, x in enumerate(self.tensors[:1] if has_weights else self.tensors):
+            for axis, n in enumerate(x.shape):
+                by_length[axis if has_weights else n] += [(i, axis)] * (n > 1)
+        groups = []
+        for group in filter(None, by_length.values()):
+            if all(self._runs([*groups, group], extra) for extra in _GROWTH[1:]):
+                groups.append(group)
+        return groups
+
+    def _runs(self, groups, extra):
+        try:
+            self(*self.grown(extra, groups))
+        except Exception:
+            return False
+        return True
+
+    def grown(self, extra, groups=None):
+        """The sample's own values, then more of their kind."""
+        tensors, generator = [x.clone() for x in self.tensors], torch.Generator().manual_seed(0)
+        for group in self.dynamic if groups is None else groups:
+            for i, axis in group if extra else ():
+                more = tensors[i].index_select(axis, torch.arange(extra) % 2)
+                if more.is_floating_point():
+                    more = more * (1 - torch.rand(more.shape, generator=generator) / 2).to(more)
+                tensors[i] = torch.cat([tensors[i], more], axis)
+        if self.op.name in ("searchsorted", "bucketize") and extra:
+            table = int(self.op.name == "bucketize")
+            tensors[table] = tensors[table].sort().values
+        return tensors
+
+    @property
+    def is_usable(self):
+        """Eager gives tensors for it, and it takes some."""
+        return bool(self.tensors) and self._runs([], 0)
+
+
+def samples_of(op, dtype):
+    if not op.supports_dtype(dtype, "cpu"):
+        return []
+    torch.manual_seed(0)
+    given = list(op.sample_inputs("cpu", dtype))
+    if isinstance(op, BinaryUfuncInfo):
+        given += _with_other_kinds(max(given, key=lambda sample: sample.input.numel()))
+    kind = str(dtype).removeprefix("torch.")
+    samples = (Sample(op, one, f"{op.full_name}-{kind}-{i}") for i, one in enumerate(given))
+    return [sample for sample in samples if sample.is_usable]
+
+
+def _with_other_kinds(sample):
+    x, options = sample.input, sample.kwargs
+    others = [2.5, 3, True, torch.tensor(2.5), torch.tensor([3], dtype=torch.int32)]
+    return [SampleInput(x, args=(other,), kwargs=options) for other in others]
+
+
+def outcomes(samples):
+    """For each sample a verdict and its detail. They share one engine, as long as that works."""
+    try:
+        return dict(zip((s.name for s in samples), _together(samples), strict=True))
+    except Exception as error:
+        if len(samples) == 1:
+            verdicts = {NotVerifiedError: "not verified", _SplitError: "left to PyTorch"}
+            return {samples[0].name: (verdicts.get(type(error), "raises"), summary(error)[:400])}
+    half = len(samples) // 2
+    return outcomes(samples[:half]) | outcomes(samples[half:])
+
+
+class _SplitError(Exception):
+    pass
+
+
+def _together(samples):
+    def fn(*inputs):
+        return [sample(*tensors) for sample, tensors in zip(samples, inputs, strict=True)]
+
+    specs = [_specs(sample) for sample in samples]
+    equal = [
+        [f"inputs[{number}][{i}].shape[{axis}]" for i, axis in group]
+        for number, sample in enumerate(samples)
+        for group in sample.dynamic
+    ]
+    with warnings.catch_warnings(), compiling(DEVICE) as result, torchtrt_dyn.enforce_guards():
+        warnings.simplefilter("ignore")
+        program = torchtrt_dyn.export(Function(fn), specs, equal=equal)
+        engine = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
+    if result.left_to_pytorch or len(result.engines) != 1:
+        raise _SplitError(", ".join(sorted({str(n.target) for n in result.left_to_pytorch})))
+
+    verdicts = [(CONVERTED, "")] * len(samples)
+    for extra in _GROWTH:
+        actual = engine(*([x.to(DEVICE) for x in sample.grown(extra)] for sample in samples))
+        for number, (sample, got) in enumerate(zip(samples, actual, strict=True)):
+            if difference := _difference(sample, extra, [x.cpu() for x in got]):
+                verdicts[number] = WRONG, f"{extra} longer: {difference}"
+    return verdicts
+
+
+def _specs(sample):
+    dynamic = {pair for group in sample.dynamic for pair in group}
+
+    def spec(i, x):
+        axes = [(n, n, n + _GROWTH[-1]) if (i, a) in dynamic else n for a, n in enumerate(x.shape)]
+        return x if axes == list(x.shape) else ranged(*axes, dtype=x.dtype)
+
+    return [spec(i, x) for i, x in enumerate(sample.tensors)]
+
+
+def _difference(sample, extra, actual):
+    inputs = sample.grown(extra)
+    expected = sample(*inputs)
+    is_half = any(x.dtype == torch.float16 for x in inputs)
+    try:
+        for got, want in zip(actual, expected, strict=True):
+            finite = want[want.isfinite()].float().abs()
+            share = (1e-2 if is_half else 1e-4) * want.is_floating_point()
+            scale = max(float(finite.median()), 0.1) if finite.numel() else 0
+            torch.testing.assert_close(got, want, rtol=share, atol=share * scale, equal_nan=True)
+    except AssertionError as error:
+        return " ".join(str(error).split())
+    return None

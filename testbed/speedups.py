@@ -1,0 +1,24 @@
+"""Short cuts for a process that compiles thousands of small models. None changes a result."""
+
+import functools
+import gc
+
+import torch
+from torch._export import utils as export_utils
+
+
+class _Unevaluated:
+    def __class_getitem__(cls, _):
+        return cls
+
+
+def speed_up_compiling():
+    # Each core has a worker already.
+    torch.set_num_threads(1)
+    # Each export looks up every C++ operator again, once per namespace. No test adds one.
+    export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
+    # It also evaluates thousands of `Callable[...]` annotations, which nothing reads.
+    torch._ops.Callable = _Unevaluated
+    # Torch-TensorRT collects garbage as it compiles, and would walk all of PyTorch each time.
+    gc.freeze()
+    gc.set_threshold(100_000)

@@ -1,0 +1,29 @@
+"""Signals that must end in an exception."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def raising_on(number: signal.Signals, error: BaseException) -> Iterator[None]:
+    """Even inside a callback from TensorRT, which discards errors. A user's handler stays."""
+    before, has_come = signal.getsignal(number), False
+    is_default = before in (signal.SIG_DFL, signal.default_int_handler)
+    if not (is_default and threading.current_thread() is threading.main_thread()):
+        yield
+        return
+
+    def handle(*_: object) -> None:
+        nonlocal has_come
+        has_come = True
+        raise error
+
+    signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
+        if has_come:
+            raise error

@@ -1,0 +1,61 @@
+"""Batch normalization of what is no image. Stock's reshapes it by sizes that it does not know."""
+
+import torch
+from torch.fx import Node
+
+from ..conversion.registry import converter
+from ..graph.nodes import is_dynamic, tensors_of, uses_only_first_result
+from ..network.builder import Builder
+from ..network.tensor import Reduce, Tensor, Unary
+from .promotion import widened
+
+aten = torch.ops.aten
+
+
+def _is_no_image(node: Node) -> bool:
+    (x,) = tensors_of(node.all_input_nodes[0])
+    is_usual = x.ndim >= 4 and not is_dynamic(x.shape[1])
+    has_one_dtype = all(t.dtype == x.dtype for n in node.all_input_nodes for t in tensors_of(n))
+    return uses_only_first_result(node) and not (is_usual and has_one_dtype)
+
+
+@converter(
+    aten._native_batch_norm_legit_no_training.default, when=_is_no_image, covers="BatchNorm1d"
+)
+def batch_norm(
+    net: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> list[Tensor]:
+    def per_channel(t: Tensor) -> Tensor:
+        return net.reshape(net.cast(t, torch.float32), (1, *t.shape, *[1] * (x.rank - 2)))
+
+    scale = 1 / net.unary(Unary.SQRT, per_channel(running_var) + eps)
+    scale = scale if weight is None else scale * per_channel(weight)
+    shift = (0 if bias is None else per_channel(bias)) - per_channel(running_mean) * scale
+    return [net.cast(widened(net, x) * scale + shift, x.dtype)]
+
+
+@converter(
+    aten._native_batch_norm_legit.no_stats,
+    when=uses_only_first_result,
+    covers="batch_norm with no running statistics",
+)
+def batch_norm_by_batch(
+    net: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Tensor]:
+    axes, wide = (0, *range(2, x.rank)), widened(net, x)
+    mean = net.reduce(Reduce.AVG, wide, *axes, keep=True)
+    variance = net.reduce(Reduce.AVG, (wide - mean) * (wide - mean), *axes)
+    return batch_norm(net, x, weight, bias, net.flatten(mean), variance, momentum, eps)

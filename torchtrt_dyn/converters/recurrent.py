@@ -1,0 +1,117 @@
+"""Recurrent layers. The input's projection is one matrix product, and only the rest is a loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .._compat import trt
+from ..conversion.registry import converter
+from ..graph.nodes import arguments
+from ..network.builder import Builder
+from ..network.loops import State, scan
+from ..network.tensor import Tensor
+from ..sizes.dim import equal, less
+
+aten = torch.ops.aten
+Activation = trt.ActivationType
+
+# From the gates' inputs, their recurrent parts and the state, to the next state.
+Cell = Callable[..., list[Tensor]]
+
+
+def _lstm(net: Builder, given: Tensor, recurrent: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    sigmoid, tanh = (partial(net.activate, kind) for kind in (Activation.SIGMOID, Activation.TANH))
+    admit, forget, new, emit = _gates(net, given + recurrent, 4)
+    c = sigmoid(forget) * c + sigmoid(admit) * tanh(new)
+    return [sigmoid(emit) * tanh(c), c]
+
+
+def _gru(net: Builder, given: Tensor, recurrent: Tensor, h: Tensor) -> list[Tensor]:
+    reset, update, _ = _gates(net, net.activate(Activation.SIGMOID, given + recurrent), 3)
+    new = _gates(net, given, 3)[2] + reset * _gates(net, recurrent, 3)[2]
+    new = net.activate(Activation.TANH, new)
+    return [new + update * (h - new)]
+
+
+def _elman(kind: trt.ActivationType) -> Cell:
+    return lambda net, given, recurrent, h: [net.activate(kind, given + recurrent)]
+
+
+def _gates(net: Builder, x: Tensor, count: int) -> list[Tensor]:
+    width = x.shape[1] // count
+    return [net.along(x, 1, gate * width, width) for gate in range(count)]
+
+
+_CELLS: dict[Any, Cell] = {
+    aten.lstm.input: _lstm,
+    aten.gru.input: _gru,
+    aten.rnn_tanh.input: _elman(Activation.TANH),
+    aten.rnn_relu.input: _elman(Activation.RELU),
+}
+
+
+def _drops_nothing(node: Node) -> bool:
+    given = arguments(node)
+    return not (given["train"] and given["dropout"])
+
+
+@converter(*_CELLS, when=_drops_nothing, covers="LSTM, GRU, RNN")
+def recurrent(
+    net: Builder,
+    x: Tensor,
+    hx: Tensor | Sequence[Tensor],
+    params: Sequence[Tensor],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> list[Tensor]:
+    x = net.permute(x, (1, 0, 2)) if batch_first else x
+    initial, directions = [hx] if isinstance(hx, Tensor) else hx, 1 + bidirectional
+    net.require(less(0, x.shape[0]), "the sequence must not be empty")
+    net.require(equal(initial[0].shape[1], x.shape[1]), "the state must have the input's batch")
+    each, finals = len(params) // (num_layers * directions), []
+    for layer in range(num_layers):
+        outputs = []
+        for number in range(layer * directions, (layer + 1) * directions):
+            state = [
+                net.reshape(net.along(t, 0, number, 1), (x.shape[1], t.shape[2])) for t in initial
+            ]
+            weights = iter(params[number * each : (number + 1) * each])
+            output, final = _run(net, x, state, weights, has_biases, bool(number % directions))
+            outputs.append(output)
+            finals.append([net.unsqueeze(t, 0) for t in final])
+        x = net.concat(outputs, 2)
+    states = [net.concat(parts, 0) for parts in zip(*finals, strict=True)]
+    return [net.permute(x, (1, 0, 2)) if batch_first else x, *states]
+
+
+def _run(
+    net: Builder,
+    x: Tensor,
+    state: State,
+    weights: Iterator[Tensor],
+    has_biases: bool,
+    is_reversed: bool,
+) -> tuple[Tensor, list[Tensor]]:
+    of_input, of_state = next(weights), next(weights)
+    input_bias, state_bias = (next(weights) if has_biases else None for _ in range(2))
+    projection = next(weights, None)
+
+    def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        product = net.matmul(x, net.permute(weight, (1, 0)))
+        return product if bias is None else product + bias
+
+    def step(given: Tensor, *state: Tensor) -> tuple[Tensor, State]:
+        h, *rest = _CELLS[net.node.target](
+            net, given, linear(state[0], of_state, state_bias), *state
+        )
+        h = h if projection is None else linear(h, projection)
+        return h, [h, *rest]
+
+    return scan(net, linear(x, of_input, input_bias), step, *state, reverse=is_reversed)

@@ -1,0 +1,100 @@
+"""Operators whose results have a size that depends on values. The engine waits for each one."""
+
+import torch
+from torch.fx import Node
+
+from ..conversion.registry import converter
+from ..graph.nodes import arguments, is_condition, is_size
+from ..network.builder import FILL, Builder
+from ..network.ordering import search, sort, true_first, where_true
+from ..network.tensor import Reduce, Tensor
+from ..sizes.dim import Size, maximum
+from ..sizes.intervals import INT64, Interval
+from .promotion import computes_plainly, computing, promoted
+
+aten = torch.ops.aten
+
+
+@computing(aten.nonzero.default, covers="nonzero, argwhere, where(mask)")
+def nonzero(net: Builder, x: Tensor) -> Tensor:
+    found = net.unsqueeze(where_true(net, net.flatten(net.cast(x, torch.bool))), 1)
+    if x.rank < 2:
+        return net.along(found, 1, 0, x.rank)
+    columns = []
+    for n in reversed(x.shape[1:]):
+        columns.append(found % maximum(n, 1))
+        found = found // maximum(n, 1)
+    return net.concat([found, *reversed(columns)], 1)
+
+
+@converter(aten.masked_select.default, covers="masked_select")
+def masked_select(net: Builder, x: Tensor, mask: Tensor) -> Tensor:
+    x = net.where(mask, x, x)  # It broadcasts.
+    return net.gather(net.flatten(x), 0, where_true(net, net.flatten(net.broadcast(mask, x.shape))))
+
+
+@computing(aten.repeat_interleave.Tensor, covers="repeat_interleave by a tensor")
+def repeat_interleave(net: Builder, repeats: Tensor, output_size: Size | None = None) -> Tensor:
+    """For each place of the result, the element that it repeats."""
+    repeats = net.cast(repeats, torch.int32)
+    if output_size is None:
+        output_size = net.read_size(net.reduce(Reduce.SUM, repeats, 0))
+    return search(net, net.cumsum(repeats, 0), net.arange(output_size), right=True)
+
+
+def _reads_an_integer(node: Node) -> bool:
+    return is_size(node) or is_condition(node)
+
+
+@converter(aten._local_scalar_dense.default, when=_reads_an_integer, covers="x.item() as a size")
+def item(net: Builder, x: Tensor) -> Size:
+    limits = Interval(0, 1) if x.dtype == torch.bool else INT64
+    return net.sizes.value(x.itensor, net.node.name, limits, is_on_gpu=True)
+
+
+def _runs(net: Builder, x: Tensor) -> list[Tensor]:
+    """Of a vector: each run's value, each element's run, and each run's length."""
+    (n,), (values,) = x.shape, promoted(net, x, to=x.dtype)
+    here = net.arange(n)
+    is_new = net.equal(here, 0) | ~net.equal(values, net.along(values, 0, -1, n, outside=FILL))
+    starts, count = true_first(net, is_new)
+    ends = net.where(here + 1 < count, net.along(starts, 0, 1, n, outside=FILL), n)
+    size = net.read_size(count, at_most=n)
+    numbers = net.cumsum(net.cast(is_new, torch.int64), 0) - 1
+    lengths = net.cast(net.along(ends - starts, 0, 0, size), torch.int64)
+    return [net.gather(x, 0, net.along(starts, 0, 0, size)), numbers, lengths]
+
+
+def _as_asked(net: Builder, x: Tensor, runs: list[Tensor], *wanted: bool) -> list[Tensor]:
+    values, inverse, counts = runs
+    extras = zip((net.reshape(inverse, x.shape), counts), wanted, strict=True)
+    return [values, *(t if is_wanted else net.full([0], 0, t.dtype) for t, is_wanted in extras)]
+
+
+@converter(aten._unique2.default, when=computes_plainly, covers="unique")
+def unique(
+    net: Builder,
+    x: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> list[Tensor]:
+    ordered, order = sort(net, net.flatten(x), 0)
+    values, numbers, counts = _runs(net, ordered)
+    inverse = net.scatter_rows(numbers, order, numbers)
+    return _as_asked(net, x, [values, inverse, counts], return_inverse, return_counts)
+
+
+@converter(
+    aten.unique_consecutive.default,
+    when=lambda node: computes_plainly(node) and arguments(node)["dim"] is None,
+    covers="unique_consecutive",
+)
+def unique_consecutive(
+    net: Builder,
+    x: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: None = None,
+) -> list[Tensor]:
+    return _as_asked(net, x, _runs(net, net.flatten(x)), return_inverse, return_counts)

@@ -1,0 +1,49 @@
+"""Functions that work element by element."""
+
+import torch
+from torch import Tensor
+
+from ..conversion.registry import decomposition
+
+aten = torch.ops.aten
+
+
+@decomposition(aten.exp2.default, covers="exp2, logaddexp2")
+def exp2(x: Tensor) -> Tensor:
+    return torch.pow(2.0, x)
+
+
+@decomposition(aten.ldexp.Tensor, covers="ldexp")
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    dtype = torch.result_type(x, exponent if exponent.is_floating_point() else 2.0)
+    wide = torch.promote_types(dtype, torch.float32)
+    return (x.to(wide) * torch.pow(2.0, exponent.to(wide))).to(dtype)
+
+
+@decomposition(aten.fmax.default, covers="fmax")
+def fmax(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where((a >= b) | (b != b), a, b)
+
+
+@decomposition(aten.fmin.default, covers="fmin")
+def fmin(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where((a <= b) | (b != b), a, b)
+
+
+@decomposition(aten.glu.default, covers="glu")
+def glu(x: Tensor, dim: int = -1) -> Tensor:
+    value, gate = x.unflatten(dim, (2, x.shape[dim] // 2)).unbind(dim % x.ndim)
+    return value * gate.sigmoid()
+
+
+@decomposition(aten.angle.default, covers="angle")
+def angle(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return torch.atan2(x.imag, x.real)
+    return torch.where(x != x, x, (x < 0) * torch.pi).to(torch.result_type(x, 1.0))
+
+
+@decomposition(aten.isin.Tensor_Tensor, covers="isin")
+def isin(x: Tensor, choices: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    found = (x.unsqueeze(-1) == choices.flatten()).any(-1)
+    return ~found if invert else found

@@ -1,0 +1,81 @@
+"""The inputs that a user gives, one by one: the name, the ranges and an example of each."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._compat import pytree, torch_tensorrt
+from ..errors import UsageError
+from ..graph.input_sizes import Span, profiles_of
+from ..network.builder import MAX_RANK
+
+MAX_EXAMPLE_ELEMENTS = 2**31 - 1
+
+
+def named_leaves(
+    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[tuple[str, Any]]:
+    signature = inspect.signature(model.forward)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise UsageError(
+            f"The inputs do not fit forward({', '.join(signature.parameters)}): {error}."
+        ) from error
+    for name, value in (signature.bind_partial(*args).arguments | dict(kwargs)).items():
+        for path, leaf in pytree.tree_leaves_with_path(value):
+            yield name + pytree.keystr(path), leaf
+
+
+def checked_profiles(name: str, spec: Any) -> list[list[Span]]:
+    """For each profile, a span for each axis. What is no tensor has no axes."""
+    if not isinstance(spec, torch_tensorrt.Input | torch.Tensor):
+        return [[]]
+    shapes = list(spec.shape.values()) if isinstance(spec.shape, dict) else [spec.shape]
+    if len({len(shape) for shape in shapes}) > 1:
+        raise UsageError(f"The min, opt and max shapes of {name} differ in rank: {spec.shape}.")
+    if len(shapes[0]) > MAX_RANK:
+        raise UsageError(
+            f"{name} has {len(shapes[0])} axes, and TensorRT holds at most {MAX_RANK}."
+        )
+    profiles = profiles_of(spec)
+    for spans in profiles:
+        for index, (low, opt, high) in enumerate(spans):
+            if not 0 <= low <= opt <= high:
+                raise UsageError(
+                    f"{name}.shape[{index}] needs 0 <= min <= opt <= max, but has min {low}, "
+                    f"opt {opt} and max {high}."
+                )
+        if (count := prod(span.opt for span in spans)) > MAX_EXAMPLE_ELEMENTS:
+            raise UsageError(
+                f"{name} has {count:,} elements at opt, and the limit is {MAX_EXAMPLE_ELEMENTS:,}."
+            )
+    return profiles
+
+
+def given_domain(spec: Any) -> tuple[float, float] | None:
+    """A default domain ends with the class's own number, and a given one with an equal one."""
+    domain = getattr(spec, "tensor_domain", None)
+    is_given = domain and domain[1] is not torch_tensorrt.Input.high_tensor_domain_excl
+    return (float(domain[0]), float(domain[1])) if domain and is_given else None
+
+
+def example_of(spec: Any, shape: Sequence[int], has_values: bool) -> torch.Tensor:
+    """Tracing reads no values, and memory that is never written costs nothing."""
+    is_unknown = spec.dtype == torch_tensorrt.dtype.unknown
+    dtype = torch.float32 if is_unknown else spec.dtype.to(torch.dtype)
+    if not has_values:
+        return _untouched_zeros(shape, dtype)
+    values = torch.empty(shape, device="cpu")
+    values.uniform_(*spec.tensor_domain, generator=torch.Generator())
+    return (values if dtype.is_floating_point else values.floor_()).to(dtype)
+
+
+def _untouched_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """NumPy gets zeros from the system, where PyTorch writes them."""
+    memory = torch.from_numpy(np.zeros(prod(shape) * dtype.itemsize, np.uint8)).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(memory, 0, list(shape))

@@ -1,0 +1,33 @@
+"""Torch-TensorRT's settings. It ignores a keyword that it does not know, such as a misspelt one."""
+
+import inspect
+from collections.abc import Iterable
+from dataclasses import fields
+from difflib import get_close_matches
+
+from .._compat import torch_tensorrt
+from ..errors import UsageError
+
+# Those that only some of the supported releases name.
+_OF_SOME_RELEASES = """
+_autocast_calibrated_high_precision_nodes accuracy_algorithm accuracy_atol accuracy_rtol
+accuracy_threshold autocast_excluded_node_names autocast_model_regions build_route
+collapse_high_rank_permutes convert_antialiased_resize debug deduplicate_weights
+disabled_constant_fold_exclusions enabled_precisions fallback_data_dependent_ops
+fallback_pytorch_plugin_ops fold_shared_kv_attention make_refittable max_partition_size refit
+release_weights_after_build replace_interleave_stack_with_cat target_compute_capabilities
+truncate_long_and_double tune_build_route_file tune_build_routes tuning_cache_file tuning_continue
+tuning_dry_run tuning_search tuning_timeout_s use_complex_decomposition use_explicit_typing
+"""
+
+
+def refuse_unknown(names: Iterable[str]) -> None:
+    known = {
+        *inspect.signature(torch_tensorrt.dynamo.compile).parameters,
+        *(field.name for field in fields(torch_tensorrt.dynamo.CompilationSettings)),
+        *_OF_SOME_RELEASES.split(),
+    } - {"kwargs", "exported_program"}
+    for name in sorted(set(names) - known):
+        similar = get_close_matches(name.lower(), [*known, "equal", "multiple_of", "waive"], 1)
+        hint = "".join(f" Did you mean {other!r}?" for other in similar)
+        raise UsageError(f"No supported Torch-TensorRT has the setting {name!r}.{hint}")

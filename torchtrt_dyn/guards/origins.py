@@ -1,0 +1,63 @@
+"""A guard, and telling from the stack who asked for it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import dropwhile, takewhile
+from traceback import FrameSummary
+
+import sympy
+
+from .._compat import TracingContext
+from ..graph import frames
+
+
+class Origin(Enum):
+    BRANCH = auto()  # The model's own `if`, `assert` or `int(...)`.
+    OPERATOR = auto()  # PyTorch's shape inference, or a decomposition.
+    CLAMP = auto()  # Whether a slice's bound lies inside its axis. Later sizes depend on it.
+    LAYOUT = auto()  # A question about strides, which an engine does not have.
+    CHOICE = auto()  # An operator picks axes by their lengths, as `squeeze` does.
+    PRECONDITION = auto()  # Eager raises, but the operators that it is made of would not.
+    SAVED = auto()  # A saved program keeps no stack, so it may be any of these.
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Guard:
+    condition: sympy.Basic
+    origin: Origin
+    frame: FrameSummary | None = None
+    required_by: str | None = None  # The operator whose precondition this is.
+    is_waived: bool = False  # The user says that it is a short cut to the same answer.
+
+
+_CLAMPING = ("slice_forward", "_compute_slice_index")
+_ABOUT_LAYOUT = re.compile(
+    "stride|contiguous|overlapping|channels_last|layout|physical_perm|view_helper|clone"
+)
+
+
+def classified(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
+    callers = frames.inside_export(
+        dropwhile(lambda f: frames.is_symbolic_number(f.filename), stack)
+    )
+    # Strict export interprets the model, whose frames are then not on Python's stack.
+    frame = frames.model_frame([*callers, *TracingContext.extract_stack()[::-1]])
+    if not callers:
+        return Guard(condition, Origin.UNKNOWN)
+    if not frames.is_framework(callers[0].filename) or "/_dynamo/" in callers[0].filename:
+        return Guard(condition, Origin.BRANCH, frame)
+    inner = list(takewhile(lambda caller: frames.is_framework(caller.filename), callers))
+    ours = [caller.name for caller in inner if frames.is_functional(caller.filename)]
+    if ours[:1] == ["require"]:
+        return Guard(condition, Origin.PRECONDITION, frame, ours[-1])
+    if callers[0].name in _CLAMPING and not isinstance(condition, sympy.Ne):
+        return Guard(condition, Origin.CLAMP, frame)
+    is_layout = any(_ABOUT_LAYOUT.search(caller.name) for caller in inner)
+    # Wrapping a tensor compares its strides.
+    is_layout |= callers[0].name == "__new__" and "functional_tensor" in callers[0].filename
+    # The C++ kernel of a copy asks whether its target overlaps itself.
+    is_layout |= "multi_device_op_default" in (caller.name for caller in inner[:3])
+    return Guard(condition, Origin.LAYOUT if is_layout else Origin.OPERATOR, frame)

@@ -1,0 +1,105 @@
+"""A trace's record as JSON inside its program, where `torch.export.save` keeps it.
+
+Format 2 lies in the first input's `meta["custom"]`. Format 1 had no such entry: its guards were
+only assertions in the graph, which are known by their message.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from traceback import FrameSummary
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.utils._sympy import functions
+
+from ..errors import UsageError
+from ..graph.input_sizes import InputSizes, Span, user_inputs
+from ..graph.nodes import model_frame, traced
+from .assertions import PREFIX
+from .origins import Guard, Origin
+from .record import Record
+
+FORMAT = 2
+_KEY = "torchtrt_dyn_record"
+
+
+def store(program: ExportedProgram, record: Record, guards: Iterable[Guard]) -> None:
+    data = {
+        "format": FORMAT,
+        "profiles": [{str(s): span for s, span in spans.items()} for spans in record.profiles],
+        "domains": record.domains,
+        "guards": [
+            {
+                "condition": _tree(guard.condition),
+                "origin": guard.origin.name,
+                "frame": guard.frame
+                and [guard.frame.filename, guard.frame.lineno, guard.frame.line],
+                "required_by": guard.required_by,
+                "is_waived": guard.is_waived,
+            }
+            for guard in guards
+        ],
+    }
+    for node in user_inputs(program)[:1]:
+        node.meta.setdefault("custom", {})[_KEY] = json.dumps(data)
+
+
+def stored(program: ExportedProgram, sizes: InputSizes) -> Record:
+    """What the program carries. One that the pack did not export carries nothing."""
+    texts = (node.meta.get("custom", {}).get(_KEY) for node in user_inputs(program))
+    data, record = json.loads(next(filter(None, texts), "{}")), Record()
+    if data.get("format", 1) > FORMAT:
+        raise UsageError(
+            f"A newer torchtrt_dyn exported this program, in format {data['format']}. "
+            f"This one reads formats up to {FORMAT}."
+        )
+    record.domains = {name: tuple(ends) for name, ends in data.get("domains", {}).items()}
+    symbols = {str(symbol): symbol for symbol in sizes.sources}
+    profiles = data.get("profiles", [])
+    # Exporting a program's module again gives other symbols, and keeps the assertions.
+    if not profiles or profiles[0].keys() != symbols.keys():
+        record.add(*_of_format_1(program))
+        return record
+    record.profiles = [{symbols[s]: Span(*span) for s, span in p.items()} for p in profiles]
+    record.add(*(_guard(entry, symbols) for entry in data["guards"]))
+    return record
+
+
+def _of_format_1(program: ExportedProgram) -> Iterator[Guard]:
+    assertion = torch.ops.aten._assert_scalar.default
+    for node in program.graph.find_nodes(op="call_function", target=assertion):
+        holds = traced(node.args[0])
+        if isinstance(holds, torch.SymBool) and str(node.args[1]).startswith(PREFIX):
+            yield Guard(holds.node.expr, Origin.BRANCH, model_frame(node))
+
+
+def _guard(entry: Mapping[str, Any], symbols: Mapping[str, sympy.Symbol]) -> Guard:
+    place = entry["frame"]
+    frame = place and FrameSummary(place[0], place[1], "", line=place[2] or "")
+    condition, origin = _expression(entry["condition"], symbols), Origin[entry["origin"]]
+    return Guard(condition, origin, frame, entry["required_by"], entry["is_waived"])
+
+
+def _tree(expr: sympy.Basic) -> Any:
+    """A symbol's name, a number, or a function's name and its arguments."""
+    if expr.is_Symbol:
+        return str(expr)
+    if expr.is_Integer or expr.is_Float:
+        return int(expr) if expr.is_Integer else float(expr)
+    if expr.is_Rational:
+        return ["Rational", expr.p, expr.q]
+    return [type(expr).__name__, *map(_tree, expr.args)]
+
+
+def _expression(tree: Any, symbols: Mapping[str, sympy.Symbol]) -> Any:
+    if isinstance(tree, str):
+        return symbols[tree]
+    if not isinstance(tree, list):
+        return sympy.Number(tree)
+    name, *operands = tree
+    function = getattr(functions, name, None) or getattr(sympy, name, None)
+    if not (isinstance(function, type) and issubclass(function, sympy.Basic)):
+        raise UsageError(f"A guard of this program uses {name!r}, which is no function of sizes.")
+    return function(*(_expression(operand, symbols) for operand in operands))

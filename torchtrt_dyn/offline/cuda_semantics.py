@@ -1,0 +1,39 @@
+"""Where eager on a GPU differs from eager on the CPU, an engine follows the GPU."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+aten = torch.ops.aten
+
+_NEAREST = aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec
+
+
+class ResizingAsOnCuda(TorchFunctionMode):
+    """The CPU ignores the factor where a length stays or doubles, as 2.1 does to a short one."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        result, factors = func(*args, **kwargs), None
+        if func is F.interpolate and kwargs["mode"] == "nearest":
+            factors = None if kwargs["recompute_scale_factor"] else kwargs["scale_factor"]
+        elif func in _NEAREST:
+            factors = args[2]
+        if factors is None or not args[0].is_cpu:
+            return result
+        x, factors = args[0], factors if isinstance(factors, Sequence) else [factors] * result.ndim
+        if x.ndim == 4 and x.shape == result.shape:  # CUDA copies such an image.
+            return result
+        for axis, factor in zip(range(2, x.ndim), factors, strict=False):
+            steps = torch.arange(result.shape[axis], dtype=torch.float32, device="cpu")
+            x = x.index_select(axis, (steps * (1 / factor)).long().clamp(max=x.shape[axis] - 1))
+        return x

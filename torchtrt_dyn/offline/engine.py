@@ -1,0 +1,66 @@
+"""Torch-TensorRT's real pipeline and TensorRT's real builder, up to where a GPU would be needed."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from .._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, conversion
+from ..errors import EngineError
+from .gpus import aim_at
+from .network import Network
+from .runtime import bound_inputs, returned_outputs
+
+
+class CpuEngine(torch.nn.Module):
+    """Takes the place of a loaded engine: it has the real plan, and evaluates the network."""
+
+    def __init__(
+        self, graph: GraphModule, inputs: Any, settings: Any, gpus: Sequence[int] = (), **_: Any
+    ) -> None:
+        super().__init__()
+        self.symbolic_shape_expressions = conversion.extract_symbolic_shape_expressions(graph)
+        dtypes = conversion.infer_module_output_dtypes(graph, settings.truncate_double)
+        interpreter = TRTInterpreter(graph, inputs, dtypes, compilation_settings=settings)
+        interpreter._construct_trt_network_def()
+        config = interpreter._populate_trt_builder_config()
+        if IS_RTX and (gpus or not getattr(settings, "target_compute_capabilities", None)):
+            aim_at(config, list(gpus))  # 2.15 would build for the GPU of this machine.
+        with tensorrt_errors() as errors:
+            plan = interpreter.builder.build_serialized_network(interpreter.ctx.net, config)
+        if plan is None:
+            raise EngineError(f"TensorRT could not build the engine: {'; '.join(errors)}")
+        self._profile: int | None = 0
+        self.serialized_engine = bytes(plan)
+        self.input_specs = inputs
+        self.requires_output_allocator: bool = interpreter.ctx.requires_output_allocator
+        self._context = interpreter.ctx  # It keeps the weights alive.
+        self.network = Network(interpreter.ctx.net, interpreter.ctx.weight_refit_map)
+
+    def forward(self, *inputs: torch.Tensor | int) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        bound = bound_inputs(self.network.inputs, self.input_specs, inputs, self._profile)
+        outputs = returned_outputs(self.network.evaluate(bound), self.requires_output_allocator)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def set_optimization_profile(self, profile: int | str | None) -> None:
+        self._profile = None if profile == "auto" else int(profile or 0)
+
+    def set_output_tensors_as_unowned(self, enabled: bool) -> None:
+        """Torch-TensorRT calls this on each engine. Every evaluation makes new tensors anyway."""
+
+
+@contextmanager
+def tensorrt_errors() -> Iterator[list[str]]:
+    """Afterwards, the list has TensorRT's messages. They are in no exception, only in its log."""
+    handler, messages = BufferingHandler(capacity=10_000), list[str]()
+    handler.setLevel(logging.ERROR)
+    TENSORRT_LOG.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        TENSORRT_LOG.removeHandler(handler)
+        messages += dict.fromkeys(record.getMessage().strip() for record in handler.buffer)

@@ -1,0 +1,54 @@
+"""The GPUs that a plan is built for. TensorRT-RTX finishes the plan on the GPU that loads it."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from .._compat import IS_RTX, trt
+from ..errors import UsageError
+
+# What a plan suits when no GPU is named: GeForce 30, 40 and 50, but not 20.
+_OLDEST_BY_DEFAULT = 80
+
+
+def known() -> list[int]:
+    members = trt.ComputeCapability.__members__ if IS_RTX else ()
+    return sorted(int(name[2:]) for name in members if re.fullmatch(r"SM\d+", name))
+
+
+def parse(gpus: Any) -> list[int]:
+    """Of `"sm_89"`, `"8.9"`, `89` or a list of those."""
+    if gpus is None:
+        return []
+    if not IS_RTX:
+        raise UsageError('Only TensorRT-RTX builds for a named GPU: install "torchtrt-dyn[rtx]".')
+    is_list = isinstance(gpus, Iterable) and not isinstance(gpus, str)
+    return sorted(set(map(_number, gpus if is_list else [gpus])))
+
+
+def _number(gpu: object) -> int:
+    text = ".".join(map(str, gpu)) if isinstance(gpu, tuple) else str(gpu)
+    found = re.fullmatch(r"(?:sm_?)?(\d\d?)\.?(\d)", text.strip(), re.IGNORECASE)
+    if not found or (number := int(found[1] + found[2])) not in known():
+        choices = ", ".join(names(known()))
+        raise UsageError(f"The builder does not know the GPU {gpu!r}. The choices are {choices}.")
+    return number
+
+
+def names(gpus: Iterable[int]) -> list[str]:
+    return [f"sm_{number}" for number in gpus]
+
+
+def by_default() -> list[int]:
+    if torch.cuda.is_available():
+        major, minor = torch.cuda.get_device_capability()
+        return [10 * major + minor]
+    return [number for number in known() if number >= _OLDEST_BY_DEFAULT]
+
+
+def aim_at(config: trt.IBuilderConfig, gpus: list[int]) -> None:
+    config.num_compute_capabilities = len(gpus)
+    for index, number in enumerate(gpus):
+        config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{number}"), index)

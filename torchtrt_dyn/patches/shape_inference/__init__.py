@@ -1,0 +1,51 @@
+"""Shape inference that holds over a whole range, where PyTorch's own holds for the example."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from ..._compat import FAKE_KERNELS
+from . import (
+    affine_grid,
+    circular,
+    counts,
+    open_slices,
+    pool_1d,
+    recurrent,
+    same_sizes,
+    sections,
+    views,
+)
+from .composites import overriding_composite
+
+aten = torch.ops.aten
+
+# A kernel that returns NotImplemented leaves the operator to PyTorch's.
+_COMPOSITES: dict[Any, Any] = {
+    aten._pad_circular.default: circular.pad_circular,
+    aten.max_pool1d.default: pool_1d.max_pool1d,
+    aten.tensor_split.sections: sections.tensor_split,
+    **dict.fromkeys(recurrent.OPERATORS, recurrent.recurrent),
+}
+
+
+@contextmanager
+def inferring_shapes_over_ranges() -> Iterator[None]:
+    kernels: dict[Any, Any] = {
+        aten.affine_grid_generator.default: affine_grid.affine_grid,
+        aten.constant_pad_nd.default: same_sizes.pad,
+        aten.slice.Tensor: partial(open_slices.slice_, FAKE_KERNELS[aten.slice.Tensor]),
+        aten.view.default: partial(views.view, FAKE_KERNELS[aten.view.default]),
+        aten._unsafe_view.default: partial(views.view, FAKE_KERNELS[aten._unsafe_view.default]),
+        aten._reshape_copy.default: views.reshape_copy,
+    }
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(FAKE_KERNELS, kernels))
+        stack.enter_context(counts.counting_from_zero())
+        for op, kernel in _COMPOSITES.items():
+            stack.enter_context(overriding_composite(op, kernel))
+        yield

@@ -1,0 +1,19 @@
+"""Shape inference for recurrent layers. PyTorch's own unrolls them at the example's length."""
+
+from typing import Any
+
+import torch
+
+from .composites import is_shape_inference
+
+aten = torch.ops.aten
+
+OPERATORS = aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input
+
+
+def recurrent(x: torch.Tensor, hx: Any, *settings: Any) -> Any:
+    if not is_shape_inference(x):
+        return NotImplemented
+    states, (*_, is_bidirectional, _) = [hx] if isinstance(hx, torch.Tensor) else hx, settings
+    output = x.new_empty((*x.shape[:2], states[0].shape[2] * (1 + is_bidirectional)))
+    return output, *(state.new_empty(state.shape) for state in states)
