@@ -16,6 +16,7 @@ from packaging.version import Version
 with releases.importing(), releases.explaining_moved_names():
     import torch_tensorrt
     from torch._decomp import get_decompositions as pytorchs_decompositions
+    from torch._decomp import meta_table as META_KERNELS
     from torch._dynamo.convert_frame import compile_lock
     from torch._dynamo.eval_frame import innermost_backend
     from torch._dynamo.output_graph import OutputGraph
@@ -87,6 +88,7 @@ __all__ = [
     "DYNAMO_ATEN_CONVERTERS",
     "DYNAMO_CONVERTERS",
     "FAKE_KERNELS",
+    "META_KERNELS",
     "TENSORRT_LOG",
     "TORCH_TRT_DECOMPOSITIONS",
     "BaseEngineCache",

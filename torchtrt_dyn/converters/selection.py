@@ -6,7 +6,7 @@ from torch.fx import Node
 from ..conversion.registry import converter
 from ..graph.nodes import arguments, is_condition, is_size
 from ..network.builder import FILL, Builder
-from ..network.ordering import search, sort, true_first, where_true
+from ..network.ordering import first_few, search, sort, true_first, where_true
 from ..network.tensor import Reduce, Tensor
 from ..sizes.dim import Size, maximum
 from ..sizes.intervals import INT64, Interval
@@ -59,10 +59,10 @@ def _runs(net: Builder, x: Tensor) -> list[Tensor]:
     is_new = net.equal(here, 0) | ~net.equal(values, net.along(values, 0, -1, n, outside=FILL))
     starts, count = true_first(net, is_new)
     ends = net.where(here + 1 < count, net.along(starts, 0, 1, n, outside=FILL), n)
-    size = net.read_size(count, at_most=n)
+    firsts = first_few(net, starts, count)
     numbers = net.cumsum(net.cast(is_new, torch.int64), 0) - 1
-    lengths = net.cast(net.along(ends - starts, 0, 0, size), torch.int64)
-    return [net.gather(x, 0, net.along(starts, 0, 0, size)), numbers, lengths]
+    lengths = net.cast(net.along(ends - starts, 0, 0, *firsts.shape, outside=FILL), torch.int64)
+    return [net.gather(x, 0, firsts), numbers, lengths]
 
 
 def _as_asked(net: Builder, x: Tensor, runs: list[Tensor], *wanted: bool) -> list[Tensor]:

@@ -29,11 +29,11 @@ from ..patches.builtins import Conversions
 from ..patches.detectors import tracing_detectors
 from ..patches.scopes import is_own_export
 from ..patches.sizes_in_tensors import SizesInTensors
+from ..patches.symbolic_counts import CountingInExport
 from ..patches.symbolic_indices import SelectingInExport
 from ..releases import default_device
 from ..switch import setting
 from .leaves import given_domain
-from .linspace import SpacingInExport
 from .request import DynamicSize, Example, Request
 from .waivers import mark_waived, refuse_idle
 
@@ -132,7 +132,7 @@ def _exporting(model: torch.nn.Module, request: Request) -> Iterator[None]:
         shape_env.accepting_narrowed_ranges(),
         tracing_detectors(),
         SelectingInExport(),
-        SpacingInExport(),
+        CountingInExport(),
         SizesInTensors(model),
         shape_env.dumping_no_graphs(),
     ]

@@ -108,4 +108,9 @@ def true_first(net: Builder, mask: Tensor) -> tuple[Tensor, Tensor]:
 def where_true(net: Builder, mask: Tensor) -> Tensor:
     """The positions at which a vector is true. Their number is a size that is read from a value."""
     positions, count = true_first(net, mask)
-    return net.along(positions, 0, 0, net.read_size(count, at_most=mask.shape[0]))
+    return first_few(net, positions, count)
+
+
+def first_few(net: Builder, x: Tensor, count: Tensor) -> Tensor:
+    """With strict bounds, the builder crashes if the length of `x` was read from a value too."""
+    return net.along(x, 0, 0, net.read_size(count, at_most=x.shape[0]), outside=FILL)

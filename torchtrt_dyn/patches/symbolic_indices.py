@@ -15,6 +15,7 @@ from torch.fx import Proxy
 from torch.overrides import TorchFunctionMode
 
 from .._compat import OutputGraph
+from .symbolic_counts import istft_of_any_length
 
 
 def _getitem(x: torch.Tensor, index: tuple[Any, ...]) -> Any:
@@ -67,6 +68,8 @@ def selecting_in_dynamo() -> AbstractContextManager[object]:
         index = args[0][1] if is_indexing and args else None
         if isinstance(index, tuple) and any(map(_is_symbolic, index)):
             target = replacements[target]
+        if target is torch.istft:
+            target = istft_of_any_length
         return stock(graph, kind, target, *args, **kwargs)
 
     return patch.object(OutputGraph, "create_proxy", create_proxy)

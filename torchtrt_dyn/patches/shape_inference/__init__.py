@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 
-from ..._compat import FAKE_KERNELS
+from ..._compat import FAKE_KERNELS, META_KERNELS
 from . import (
     affine_grid,
     circular,
@@ -31,6 +31,7 @@ _COMPOSITES: dict[Any, Any] = {
     aten.tensor_split.sections: sections.tensor_split,
     **dict.fromkeys(recurrent.OPERATORS, recurrent.recurrent),
 }
+_KEPT_WHOLE = aten.affine_grid_generator.default, *recurrent.OPERATORS
 
 
 @contextmanager
@@ -41,10 +42,13 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         aten.slice.Tensor: partial(open_slices.slice_, FAKE_KERNELS[aten.slice.Tensor]),
         aten.view.default: partial(views.view, FAKE_KERNELS[aten.view.default]),
         aten._unsafe_view.default: partial(views.view, FAKE_KERNELS[aten._unsafe_view.default]),
+        **dict.fromkeys(recurrent.OPERATORS, recurrent.fake_kernel),
         aten._reshape_copy.default: views.reshape_copy,
     }
     with ExitStack() as stack:
         stack.enter_context(patch.dict(FAKE_KERNELS, kernels))
+        # An operator that is not listed here would be decomposed before its kernel is asked.
+        stack.enter_context(patch.dict(META_KERNELS, dict.fromkeys(_KEPT_WHOLE)))
         stack.enter_context(counts.counting_from_zero())
         for op, kernel in _COMPOSITES.items():
             stack.enter_context(overriding_composite(op, kernel))

@@ -1,4 +1,4 @@
-"""Keeping the count in `torch.linspace(-1, 1, w)` symbolic. ATen takes only a plain integer."""
+"""Keeping a count symbolic where ATen takes only a plain integer: `linspace` and `istft`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ..decompositions.spectra import istft
 
-class SpacingInExport(TorchFunctionMode):
+
+class CountingInExport(TorchFunctionMode):
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -15,6 +17,8 @@ class SpacingInExport(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if func is torch.istft:
+            func = istft_of_any_length
         if func is torch.linspace:
             given = dict(zip(("start", "end", "steps"), args, strict=False), **(kwargs or {}))
             dtype = given.get("dtype") or torch.get_default_dtype()
@@ -32,3 +36,8 @@ def _linspace(start: Any, end: Any, steps: Any, dtype: torch.dtype, device: Any)
     # This form hits both ends exactly.
     spaced: torch.Tensor = (1 - share) * start + share * end
     return spaced.to(dtype)
+
+
+def istft_of_any_length(*args: Any, **kwargs: Any) -> Any:
+    signal = istft(*args, **kwargs)
+    return torch.istft(*args, **kwargs) if signal is NotImplemented else signal
