@@ -19,6 +19,9 @@ import torchtrt_dyn
 from torchtrt_dyn._compat import TRTInterpreter, pytree, torch_tensorrt
 from torchtrt_dyn.checking.engines import Compilation, compiling
 from torchtrt_dyn.conversion import registry
+from torchtrt_dyn.errors import NotVerifiedError
+from torchtrt_dyn.graph.growth import reach
+from torchtrt_dyn.offline.cuda_semantics import ResizingAsOnCuda
 from torchtrt_dyn.offline.layers.base import Layer
 from torchtrt_dyn.releases import default_device
 
@@ -60,6 +63,7 @@ class Case:
     tolerance: float = 0
     dynamic_only: bool = False  # With static shapes, PyTorch folds `uses` away.
     reference: Callable | None = None  # Where `fn` itself is under test.
+    integers: tuple[int, int] | None = None  # Their span, if not all that the dtype holds.
     needs_torch: str = "2.11"  # Before it, PyTorch or a stock converter fails on this row.
 
     def skip_if_too_old(self):
@@ -88,7 +92,10 @@ class Case:
         sizes = {None: 1} | {k: self.range(k)[1] for k in self.letters("dynamic")} | (sizes or {})
         shapes = [[factor * sizes[letter] for factor, letter in axes] for axes in self.axes()]
         dtypes = [getattr(torch, spec.partition(":")[2] or "float") for spec in self.inputs]
-        return [_random(*pair, generator).to(device) for pair in zip(shapes, dtypes, strict=True)]
+        return [
+            _random(*pair, generator, self.integers).to(device)
+            for pair in zip(shapes, dtypes, strict=True)
+        ]
 
     def every_size(self):
         letters = self.letters("dynamic")
@@ -117,13 +124,13 @@ def _axis(text):
     return (int(last), None) if last.isdigit() else (int(factor or 1), last)
 
 
-def _random(shape, dtype, generator):
+def _random(shape, dtype, generator, integers):
     if dtype.is_floating_point:
         return torch.randn(shape, generator=generator).to(dtype)
     if dtype == torch.bool:
         return torch.rand(shape, generator=generator) < 0.5
-    limits = torch.iinfo(dtype)
-    return torch.randint(limits.min, limits.max, shape, dtype=dtype, generator=generator)
+    low, high = integers or (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return torch.randint(low, high, shape, dtype=dtype, generator=generator)
 
 
 # PyTorch 2.11 can crash while it words advice that nobody asked for.
@@ -198,7 +205,8 @@ class Compiled:
         inputs = self.row.tensors(sizes, self.device)
         with torch.no_grad():
             actual = self.module(*inputs)
-        expected = (self.row.reference or self.row.fn)(*inputs)
+        with ResizingAsOnCuda():
+            expected = (self.row.reference or self.row.fn)(*inputs)
         assert_same(actual, expected, self.row.tolerance, sizes)
 
 
@@ -255,7 +263,8 @@ def assert_one_engine(row, entry="export", shapes="dynamic", device=DEVICE, **se
             model.assert_matches_eager(sizes)
             assert not model.result.left_to_pytorch
             # torch.compile makes a graph of its own for a size of 1, whatever the backend.
-            assert len(model.result.engines) == engines or 1 in sizes.values(), sizes
+            outgrows = any(n > reach(row.range(k)[1]) for k, n in sizes.items())
+            assert len(model.result.engines) == engines or 1 in sizes.values() or outgrows, sizes
     return model
 
 
@@ -271,6 +280,8 @@ def answer_or_error(module, fn, *inputs, tolerance=0):
     try:
         with torch.no_grad():
             actual = module(*inputs)
+    except NotVerifiedError:
+        raise
     except RuntimeError:
         return False
     assert_same(actual, fn(*inputs), tolerance, [list(x.shape) for x in inputs])

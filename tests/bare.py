@@ -33,7 +33,7 @@ class Bare(Layers):
         """What the CPU evaluation computes for `tensor`."""
         self.ctx.net.mark_output(self.add("identity", tensor))
         network = Network(self.ctx.net, self.ctx.weight_refit_map)
-        return network.evaluate(bound_inputs(network.inputs, self.specs, inputs))[-1]
+        return network.evaluate(bound_inputs(network.inputs, self.specs, inputs, 0))[-1]
 
     def computed_by_tensorrt(self, tensor, offset=2**30):
         """What TensorRT computes for a shape tensor: given as a size, it shows in a shape."""

@@ -71,9 +71,9 @@ def test_model_that_cannot_be_exported():
 
 
 def test_failed_build_hides_no_other_blocker():
-    model = Function(lambda x: x.lgamma().topk(4000).values)  # TensorRT's k ends at 3840.
-    report = torchtrt_dyn.check(model, [ranged((1, 2, 3), 5000)])
-    assert not report.ok and "lgamma" in str(report) and len(report.blockers) >= 2
+    model = torch.nn.Sequential(Function(torch.lgamma), torch.nn.Conv2d(2, 2, 3))
+    report = torchtrt_dyn.check(model, IMAGES, max_aux_streams="many")
+    assert not report.ok and "lgamma" in str(report) and kinds(report) == ["build", "operator"]
 
 
 def test_model_is_left_as_it_was():

@@ -95,7 +95,7 @@ def test_mistake_names_the_operator_the_sizes_and_the_line(_, function, cause):
         pass
     message = str(raised.value)
     assert cause in message
-    assert "aten.flip.default(float32[s" in message
+    assert "aten.flip.default(float32[inputs_0.shape[0], 3" in message
     assert "test_registry.py:" in message and "return x.flip(1)" in message
 
 

@@ -16,7 +16,9 @@ REASONS = {
     "rank_9_inside": "at most 8 axes",
     "double": "torch.float64",
     "short": "torch.int16",
-    "uint8_sum": "torch.uint8",
+    "integer_product": "only of floats",
+    "long_transform": "up to 4096 points",
+    "complex_logarithm": "no complex numbers",
     "uint8_made_by_stock": "torch.uint8",
 }
 ROWS = [
@@ -24,12 +26,10 @@ ROWS = [
     case("rank_9_inside", lambda x: (x.relu().tile(RANK_9) + 1).amax((0, 1)).abs(), "b,t"),
     case("double", lambda x: F.pad(x, (1, 2), value=0.1) * 3, "b,t:double"),
     case("short", lambda x: F.pad(x.short(), (1, 2), "circular"), "b,c,t:int"),
-    case(
-        "uint8_sum",
-        lambda x: F.pad(x, (1, 2), value=200) + F.pad(x, (2, 1), value=200),
-        "b,t:uint8",
-    ),
-    case("uint8_made_by_stock", lambda x: x.maximum(x.flip(1)).tile(2, 1), "b,t:uint8"),
+    case("integer_product", lambda x: (x % 7).cpu() @ (x % 5).T.cpu(), "b,t:long"),
+    case("long_transform", lambda x: torch.fft.rfft(x + 1, 5000).abs() * 2, "b,t", tolerance=1e-4),
+    case("complex_logarithm", lambda x: torch.fft.fft(x).log().real * 2, "b,t", tolerance=1e-3),
+    case("uint8_made_by_stock", lambda x: x.triu().gcd(x.flip(1)).tile(2, 1), "b,t:uint8"),
 ]
 
 
@@ -45,7 +45,7 @@ def test_left_to_pytorch(row, entry):
 def test_warning_has_the_operator_the_sizes_and_the_line(caplog):
     with caplog.at_level(logging.WARNING), compiled(ROWS[0], "compile"):
         (message,) = [r.getMessage() for r in caplog.records if r.name == "torchtrt_dyn"]
-    assert "aten.repeat.default(float32[s" in message
+    assert "aten.repeat.default(float32[x.shape[0], x.shape[1]]" in message
     assert "test_support.py:" in message and "x.tile(RANK_9)" in message
 
 

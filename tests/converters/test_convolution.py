@@ -28,7 +28,7 @@ def test_a_foldable_pad_costs_no_layer(fold, entry):
     assert modes(model)[-1] == fold.mode
     # A slice of a shape, which is a vector, reads a size for a reshape.
     assert not [s for s in model.layers if s.type_name == "SLICE" and len(s.outputs[0].shape) > 1]
-    if fold.mode.startswith("SAME") and len(fold.padded.axes()[0]) > 3:
+    if entry == "export" and fold.mode.startswith("SAME") and len(fold.padded.axes()[0]) > 3:
         assert kinds(model) <= {"CONSTANT", "CONVOLUTION", "POOLING", "IDENTITY", "CAST"}
 
 

@@ -47,7 +47,8 @@ def test_integer_is_pythons_at_every_size(row, entry):
     with compiled(row, entry) as model:
         for sizes in row.every_size():
             model.assert_matches_eager(sizes)
-        assert len(model.result.engines) == 1 and not model.result.left_to_pytorch
+        assert len(model.result.engines) <= (1 if entry == "export" else 2)  # A profile grows.
+        assert model.result.engines and not model.result.left_to_pytorch
         assert row.uses in model.converted
 
 
@@ -56,9 +57,23 @@ def test_ceiling_is_exact_where_float32_is_not():
     assert_one_engine(row)
 
 
+@pytest.mark.parametrize("rounding", [math.floor, math.ceil])
+def test_a_size_times_a_quotient_errs_as_python_does(rounding):
+    def fn(x):
+        return x.new_ones(rounding(x.shape[1] * (50 / x.shape[0])))
+
+    row = case("aspect", fn, "h,w", ranges={"h": (6, 11, 3000), "w": (6, 13, 3000)})
+    pairs = [(h, w) for h in range(6, 400) for w in (h, 3 * h)]
+    errs = [(h, w) for h, w in pairs if rounding(w * (50 / h)) != 50 * w // h]
+    assert len(errs) > 10
+    with compiled(row) as model:
+        for h, w in [*errs[:20], *pairs[::40], (7, 9), (2999, 3000)]:
+            model.assert_matches_eager({"h": h, "w": w})
+
+
 def test_rounding_that_cannot_be_reproduced_warns():
     def fn(x):
-        return F.pad(x, (0, math.floor(x.shape[1] * (50 / x.shape[0]))))
+        return F.pad(x, (0, math.floor(x.shape[1] * (50 / x.shape[0]) * 0.7)))
 
     row = case("aspect", fn, "h,w", ranges={"h": (6, 11, 200), "w": (6, 13, 200)})
     with pytest.warns(GuardWarning, match=r"off by one.*\n.*math\.floor"), compiled(row):

@@ -95,7 +95,7 @@ def test_multiple_of():
     ("fn", "kept"),
     [
         (lambda x: x + 1 if x.shape[0] > 10 else x * 2, range(11, 41)),
-        (lambda x: x * int(x.shape[0]), range(16, 17)),
+        (lambda x: x * sum(1 for _ in range(x.shape[0])), range(16, 17)),
     ],
 )
 def test_narrowed_range_is_told_and_enforced(fn, kept):
@@ -107,7 +107,7 @@ def test_narrowed_range_is_told_and_enforced(fn, kept):
 
 
 def test_stock_compile_enforces_a_fixed_size():
-    model = Function(lambda x: x * int(x.shape[0]))
+    model = Function(lambda x: x * sum(1 for _ in range(x.shape[0])))
     with pytest.warns(GuardWarning, match="narrowed"), compiling(DEVICE):
         module = torch_tensorrt.compile(model, inputs=[ranged(LENGTH)], **SETTINGS)
     assert not answer_or_error(module, model, torch.rand(15, device=DEVICE))

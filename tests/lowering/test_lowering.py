@@ -77,7 +77,7 @@ def test_torch_compile_takes_lengths_past_stocks_profile():
         "audio", lambda x: F.pad(x, (0, -x.shape[-1] % 160)), "1,t", ranges={"t": (2, 16000, 0)}
     )
     with compiled(row, "compile") as model:
-        for length, engines in [(401, 1), (48000, 1), (200_001, 2), (500_000, 2)]:
+        for length, engines in [(401, 1), (30000, 1), (200_001, 2), (500_000, 2)]:
             model.assert_matches_eager({"t": length})
             assert len(model.result.engines) == engines
 

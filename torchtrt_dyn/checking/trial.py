@@ -56,6 +56,9 @@ class Trial:
         outcome = self._with_values(point, plain)
         is_small = is_first or self._samples.largest_tensor(point) <= _MOST_FOR_EVERY_KIND
         for kind in others if is_small and outcome.verdict is Verdict.AGREES else ():
+            # Large values saturate scores, and no order is defined among those that tie.
+            if kind is Values.LARGE and self._ranks and NOTHING_FOUND not in outcome.detail:
+                break
             other = self._with_values(point, kind)
             is_fault = other.verdict in (Verdict.DIFFERS, Verdict.REFUSED)
             finds_more = NOTHING_FOUND in outcome.detail and NOTHING_FOUND not in other.detail

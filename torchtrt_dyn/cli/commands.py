@@ -179,6 +179,7 @@ def _check(options: argparse.Namespace) -> int:
 
 def _ops(options: argparse.Namespace) -> int:
     operators = display.table("operator", "covers")
+    operators.columns[0].no_wrap = True
     for target, covers in [*((c.target, c.covers) for c in CONVERTERS), *REWRITTEN.items()]:
         operators.add_row(operator_name(target), covers)
     display.console().print(operators)

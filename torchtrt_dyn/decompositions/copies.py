@@ -11,7 +11,7 @@ from ..conversion.registry import decomposition
 aten = torch.ops.aten
 
 _VIEWS = """
-alias as_strided detach diagonal expand narrow permute select slice split split_with_sizes squeeze t
+alias as_strided detach diagonal expand permute select slice split split_with_sizes squeeze t
 transpose unbind unfold unsqueeze view
 """
 

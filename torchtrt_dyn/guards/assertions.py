@@ -10,11 +10,11 @@ import torch
 from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
-from .._compat import PythonReferenceAnalysis, sympy_interp
 from ..graph.frames import location
 from ..graph.input_sizes import Axis, InputSizes, axes_of
 from ..graph.nodes import traced
 from .origins import Guard
+from .proxies import written
 from .violations import Violation
 
 aten = torch.ops.aten
@@ -81,7 +81,7 @@ def _computed(expr: Any, sizes: InputSizes, tracer: GraphAppendingTracer, found:
         return length if (factor, offset) == (1, 0) else (length - offset) // factor
 
     values = {symbol: symbol_value(symbol) for symbol in sorted(expr.free_symbols, key=str)}
-    return sympy_interp(PythonReferenceAnalysis, values, expr)
+    return written(expr, values)
 
 
 def _read(axis: Axis, tracer: GraphAppendingTracer) -> Any:

@@ -7,11 +7,14 @@ import torch
 
 from ..errors import Blocker, warn
 from ..graph.nodes import describe
-from ..sizes.dim import Size
+from ..sizes.dim import Dim, Size, bounds
 from ..sizes.intervals import INT32
 from ..sizes.real import Operand, Real, Rounding, rounded
 from .builder import Builder
 from .tensor import Unary
+
+# A longer formula is computed once and then known by name, or it would slow down all later sizes.
+_MOST_OPERATIONS = 200
 
 
 def to_integer(net: Builder, value: Operand, rounding: Rounding) -> Size:
@@ -23,6 +26,8 @@ def to_integer(net: Builder, value: Operand, rounding: Rounding) -> Size:
             "rounding errors decide it."
         )
         warn(Blocker("rounding", problem, describe(net.node), "Compute it with //."))
+    if isinstance(size, Dim) and size.expr.count_ops() > _MOST_OPERATIONS:
+        return net.sizes.value(net.sizes.vector([size]), net.node.name, bounds(size))
     return size
 
 

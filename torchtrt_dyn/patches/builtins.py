@@ -4,12 +4,14 @@ Python insists that these return plain numbers. So where a trace meets one, the 
 again with the names bound, in that module's globals, to versions that keep a symbol.
 """
 
+import builtins
 import inspect
 import linecache
 import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from traceback import walk_stack
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -58,10 +60,23 @@ def _sqrt(x: Any) -> Any:
     return torch.sym_sqrt(x) if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)  # type: ignore[attr-defined]
 
 
+def _extreme(name: str, symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        are_numbers = all(isinstance(x, int | float | torch.SymInt | torch.SymFloat) for x in args)
+        if are_numbers and not kwargs and any(isinstance(x, torch.SymFloat) for x in args):
+            return reduce(symbolic, args)
+        # Export has its own version, which keeps integers symbolic.
+        return getattr(builtins, name)(*args, **kwargs)
+
+    return choose
+
+
 _BUILTINS = {
     "int": _stand_in(int, torch.SymInt, torch.sym_int),
     "float": _stand_in(float, torch.SymFloat, torch.sym_float),
     "len": _length,
+    "min": _extreme("min", torch.sym_min),
+    "max": _extreme("max", torch.sym_max),
 }
 
 
@@ -119,7 +134,7 @@ class Conversions:
             stack = (frame for frame, _ in walk_stack(inspect.currentframe()))
             callers = (f for f in stack if not frames.is_framework(f.f_code.co_filename))
             caller = next(callers, None) if node.expr.free_symbols else None
-            if caller and {*_BUILTINS, "sqrt"}.intersection(caller.f_code.co_names):
+            if caller and {"int", "float", "len", "sqrt"}.intersection(caller.f_code.co_names):
                 self._culprits[id(caller.f_globals)] = caller.f_globals
             return stock(node, *args)
 

@@ -1,9 +1,7 @@
 """Patches to how PyTorch reasons about symbolic sizes."""
 
 import logging
-import math
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
@@ -22,6 +20,7 @@ from .._compat import (
 from ..graph import frames
 from ..graph.input_sizes import expression_of
 from ..guards.origins import Guard, Origin, classified
+from ..guards.proxies import ON_PROXIES
 from ..guards.record import Record
 
 
@@ -112,29 +111,16 @@ def accepting_narrowed_ranges() -> Iterator[None]:
 
 def asserting_ratios() -> AbstractContextManager[object]:
     """PyTorch crashes when it writes a guard such as `int(h / w) == 2` into a graph."""
-
-    def recorded(rounding: Callable[[Any], int]) -> Any:
-        def apply(x: Any, dtype: torch.dtype) -> Any:
-            if isinstance(x, torch.fx.Proxy):
-                return x.tracer.create_proxy("call_function", rounding, (x,), {})
-            return rounding(x)
-
-        return staticmethod(apply)
-
-    return patch.multiple(
-        PythonReferenceAnalysis,
-        int_truediv=staticmethod(operator.truediv),
-        trunc_to_int=recorded(math.trunc),
-        floor_to_int=recorded(math.floor),
-        ceil_to_int=recorded(math.ceil),
-        round_to_int=recorded(round),
-    )
+    return patch.multiple(PythonReferenceAnalysis, **ON_PROXIES)
 
 
 def tie(length: Any, value: Any) -> None:
     """From now on `length` is written as `value`. A `Dim` cannot be the sum of two others."""
     if isinstance(length, torch.SymInt) and length.node.expr.is_Symbol:
-        length.node.shape_env._set_replacement(length.node.expr, expression_of(value), "equal")
+        env = length.node.shape_env
+        env.replacements[length.node.expr] = expression_of(value)
+        env._update_version_counter()
+        env._replacements_version_counter = getattr(env, "_replacements_version_counter", 0) + 1
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .dim import Dim, Size, always_equal, at_most, choose, equal, less, maximum, minimum
+from . import doubles
+from .dim import Dim, Size, always_equal, at_most, bounds, choose, equal, less, maximum, minimum
 from .sweep import Values, evaluate, every_value
 
 Operand: TypeAlias = "Real | Size | float"
@@ -59,17 +60,46 @@ def rounded(value: Operand, rounding: Rounding) -> tuple[Size, bool] | None:
         return result, True
     values = every_value(_sizes_in(value))
     if values is None:
-        return result, False
+        return _corrected_product(value, rounding, result)
     with np.errstate(all="ignore"):
         errors = rounding.of_floats(_in_python(value, values)) - evaluate(result, values)
     errors = np.nan_to_num(errors, posinf=0, neginf=0)  # Python raises there.
     if len(values) != 1:
-        return result, not errors.any()
+        return _corrected_product(value, rounding, result) if errors.any() else (result, True)
     ((symbol, points),) = values.items()
     runs = list(_runs(points[errors != 0].tolist(), errors[errors != 0].astype(int).tolist()))
     if len(runs) > _MAX_CORRECTIONS:
-        return result, False
+        return _corrected_product(value, rounding, result)
     return result + sum(error * _is_in(Dim(symbol), run) for run, error in runs), True
+
+
+def _corrected_product(value: Operand, rounding: Rounding, result: Size) -> tuple[Size, bool]:
+    """For a size times a quotient of sizes, whatever their ranges are."""
+    if isinstance(value, Real) and value.function is np.multiply and rounding is not ROUND:
+        for size, factor in (value.operands, value.operands[::-1]):
+            if (a := _small_size(size)) is not None and _is_quotient(factor):
+                p, q = _ratio(factor) or (0, 1)
+                beside = doubles.falls_beside(a, p, q, is_below=rounding is not CEIL)
+                return result + (beside if rounding is CEIL else -beside), True
+    return result, False
+
+
+def _small_size(value: Operand) -> Size | None:
+    if isinstance(value, float):
+        value = int(value) if value.is_integer() else 0
+    elif isinstance(value, Real):
+        top, bottom = (_ratio(value) if _is_exact(value) else None) or (0, 1)
+        value = top if always_equal(bottom, 1) else 0
+    return value if bounds(value).lower > 0 and bounds(value).upper < doubles.LIMIT else None
+
+
+def _is_quotient(value: Operand, may_choose: bool = True) -> bool:
+    """The lesser of two rounded quotients is the lesser quotient, rounded."""
+    if isinstance(value, Real) and value.function in (np.minimum, np.maximum):
+        return may_choose and all(_is_quotient(x, may_choose=False) for x in value.operands)
+    is_division = isinstance(value, Real) and value.function is np.divide
+    operands = value.operands if isinstance(value, Real) and is_division else [value]
+    return all(_small_size(operand) is not None for operand in operands)
 
 
 def _ratio(value: Operand) -> Ratio | None:

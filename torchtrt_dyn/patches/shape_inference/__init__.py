@@ -15,6 +15,7 @@ from . import (
     counts,
     open_slices,
     pool_1d,
+    quotients,
     recurrent,
     same_sizes,
     sections,
@@ -49,6 +50,7 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         stack.enter_context(patch.dict(FAKE_KERNELS, kernels))
         # An operator that is not listed here would be decomposed before its kernel is asked.
         stack.enter_context(patch.dict(META_KERNELS, dict.fromkeys(_KEPT_WHOLE)))
+        stack.enter_context(quotients.simplifying_shallowly())
         stack.enter_context(counts.counting_from_zero())
         for op, kernel in _COMPOSITES.items():
             stack.enter_context(overriding_composite(op, kernel))

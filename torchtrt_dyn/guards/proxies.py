@@ -1,0 +1,34 @@
+"""Writing an expression of sizes into a graph, with the functions that PyTorch's own way lacks."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.fx import Proxy
+
+from .._compat import PythonReferenceAnalysis, sympy_interp
+
+
+def _recorded(function: Callable[[Any], Any]) -> Any:
+    def apply(x: Any, dtype: torch.dtype | None = None) -> Any:
+        if isinstance(x, Proxy):
+            return x.tracer.create_proxy("call_function", function, (x,), {})
+        return function(x)
+
+    return staticmethod(apply)
+
+
+ON_PROXIES: dict[str, Any] = {
+    "int_truediv": staticmethod(operator.truediv),
+    "trunc_to_int": _recorded(math.trunc),
+    "floor_to_int": _recorded(math.floor),
+    "ceil_to_int": _recorded(math.ceil),
+    "round_to_int": _recorded(round),
+}
+_Analysis = type("_Analysis", (PythonReferenceAnalysis,), ON_PROXIES)
+
+
+def written(expr: Any, values: Mapping[Any, Any]) -> Any:
+    return sympy_interp(_Analysis, dict(values), expr)
