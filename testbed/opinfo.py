@@ -33,6 +33,8 @@ _NOT_INFERENCE = {
     "no defined result": "empty|^resize|^jiterator|backward|^torch\\.ops|_segment_reduce",
 }
 
+_RANKING = ("topk", "kthvalue", "median", "nanmedian", "mode")
+
 # These take weights, whose sizes no model varies.
 _WEIGHTED = "conv|_norm$|batch_norm|prelu|linear$|embedding"
 
@@ -59,8 +61,10 @@ class Sample:
         filled = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
         args, kwargs = self._nesting.unflatten(filled)
         results = pytree.tree_leaves(self.op.op(*args, **kwargs))
+        if self.op.name in _RANKING and tensors[0].dtype != torch.float32:
+            results = results[:1]  # These have ties, whose positions eager leaves open.
         # Some samples change nothing, and an engine must compute something.
-        reals = (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results)
+        reals = (torch.view_as_real(x.clone()) if x.is_complex() else x for x in results)
         return [x[None].flip(0) if x.ndim < 8 else x for x in reals]
 
     @cached_property
@@ -102,6 +106,14 @@ class Sample:
     def is_usable(self):
         """Eager gives tensors for it, and it takes some."""
         return bool(self.tensors) and self._runs([], 0)
+
+
+def is_converted(verdicts):
+    """At least half of an operator's samples in its first dtype are, and none is wrong."""
+    first = next(iter(verdicts)).split("-")[1:2]
+    own = [verdict for name, (verdict, _) in verdicts.items() if name.split("-")[1:2] == first]
+    is_wrong = any(verdict == WRONG for verdict, _ in verdicts.values())
+    return 2 * own.count(CONVERTED) >= len(own) and not is_wrong
 
 
 def samples_of(op, dtype):
@@ -176,7 +188,16 @@ def _specs(sample):
 
 def _difference(sample, extra, actual):
     inputs = sample.grown(extra)
-    expected = sample(*inputs)
+    difference = _between(actual, sample(*inputs), inputs)
+    if difference and any(x.dtype == torch.float16 for x in inputs):
+        # Some CPU kernels round to half at every step, and are then the less exact side.
+        exact = sample(*(x.float() if x.dtype == torch.float16 else x for x in inputs))
+        exact = [x.to(like.dtype) for x, like in zip(exact, sample(*inputs), strict=True)]
+        return _between(actual, exact, inputs) and difference
+    return difference
+
+
+def _between(actual, expected, inputs):
     is_half = any(x.dtype == torch.float16 for x in inputs)
     try:
         for got, want in zip(actual, expected, strict=True):

@@ -5,13 +5,16 @@ import json
 import multiprocessing
 import re
 import sys
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+from torchtrt_dyn.checking.files import write_whole
 from torchtrt_dyn.cli.commands import quiet
 
 from . import opinfo
+from .rows import CPU, DEVICE
 from .speedups import speed_up_compiling
 
 _BATCH = 12
@@ -34,11 +37,42 @@ def sweep(name, most):
 
 
 def in_own_process(name, most):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("fork" if DEVICE == CPU else "spawn")
+    ) as process:
         try:
             return process.submit(sweep, name, most).result()
         except BrokenProcessPool:
             return {name: ("raises", "the process died")}
+
+
+def page(results, most):
+    """docs/tables/remaining.md"""
+    left = {name: found for name, found in results.items() if not opinfo.is_converted(found)}
+    samples = [verdict for found in results.values() for verdict, _ in found.values()]
+    lines = [
+        "# Operators that remain",
+        "",
+        f"Made by `./dev opinfo --{f' --most {most}' if most else ''} --docs`, with values from "
+        f"{'the CPU evaluation' if DEVICE == CPU else 'a GPU'}.",
+        "[Operators](../operators.md#coverage) has the method.",
+        "",
+        f"Of {len(results)} inference operators, {len(results) - len(left)} are converted "
+        f"({1 - len(left) / len(results):.1%}). Of {len(samples):,} samples, "
+        f"{samples.count(opinfo.CONVERTED):,} are one right engine, and "
+        f"{samples.count(opinfo.WRONG)} give a wrong tensor.",
+        "",
+        "| what becomes of it | operators |",
+        "| --- | --- |",
+    ]
+    groups = defaultdict(list)
+    for name, found in sorted(left.items()):
+        verdicts = Counter(v for v, _ in found.values() if v != opinfo.CONVERTED)
+        groups[opinfo.WRONG if opinfo.WRONG in verdicts else verdicts.most_common()[0][0]] += [name]
+    lines += [
+        f"| {kind} | {', '.join(f'`{n}`' for n in names)} |" for kind, names in groups.items()
+    ]
+    return "\n".join([*lines, ""])
 
 
 def main():
@@ -47,17 +81,27 @@ def main():
     parser.add_argument("--most", type=int, help="samples for each operator and dtype")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     parser.add_argument("--log", type=Path, default=Path("opinfo.jsonl"))
+    parser.add_argument("--resume", action="store_true", help="keep the log's other operators")
+    parser.add_argument("--docs", action="store_true", help="rewrite docs/tables/remaining.md")
     options = parser.parse_args()
+    known = options.log.read_text().splitlines() if options.resume else []
+    results = {name: found for line in known for name, found in json.loads(line).items()}
     names = [name for name in opinfo.inference_operators() if re.search(options.pattern, name)]
+    names = names if options.pattern else [name for name in names if name not in results]
     speed_up_compiling()
-    wrong = 0
-    with quiet(), options.log.open("a") as log, ThreadPoolExecutor(options.jobs) as pool:
-        for name, found in zip(
-            names, pool.map(lambda n: in_own_process(n, options.most), names), strict=True
-        ):
-            print(json.dumps({name: found}), file=log, flush=True)
-            wrong += sum(verdict == opinfo.WRONG for verdict, _ in found.values())
-    return int(bool(wrong))
+    with quiet(), options.log.open("a" if known else "w") as log:
+        # What the first compiling loads, every process then inherits.
+        sweep("abs", 1)
+        with ThreadPoolExecutor(options.jobs) as pool:
+            each = pool.map(lambda name: in_own_process(name, options.most), names)
+            for name, results[name] in zip(names, each, strict=True):
+                print(json.dumps({name: results[name]}), file=log, flush=True)
+    # Some operators take no tensor, or return none.
+    results = {name: found for name, found in results.items() if found}
+    print(text := page(results, options.most))
+    if options.docs:
+        write_whole(Path(__file__).parent.parent / "docs/tables/remaining.md", text.encode())
+    return int(any(v == opinfo.WRONG for found in results.values() for v, _ in found.values()))
 
 
 if __name__ == "__main__":

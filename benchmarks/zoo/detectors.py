@@ -41,7 +41,13 @@ MODELS = [
     Model(
         "facebook/detr-resnet-50", detr, ((1, 1, 2), *images(64, 160, 320)[1:]), is_pretrained=True
     ),
-    Model("transformers RT-DETR", rt_detr, images(64, 96, 160), in_steps_of(32)),
+    Model(
+        "transformers RT-DETR",
+        rt_detr,
+        images(64, 96, 160),
+        in_steps_of(32),
+        settings={"truncate_double": True},  # It computes its positions in float64.
+    ),
     Model("YOLO-style head", detectors.TopCandidates, images(16, 48, 96)),
     Model("torchvision RetinaNet", detectors.retinanet, _IMAGE),
     Model("torchvision Faster R-CNN", detectors.faster_rcnn, _IMAGE),

@@ -22,6 +22,7 @@ class Model:
     is_pretrained: bool = False
     options: dict[str, Any] = field(default_factory=dict)  # Of its `Input`.
     several: Callable[[], list[Any]] | None = None  # In the place of one input with `axes`.
+    settings: dict[str, Any] = field(default_factory=dict)
     equal: Sequence[Sequence[str]] = ()
 
     def load(self) -> torch.nn.Module:

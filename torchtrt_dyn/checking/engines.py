@@ -22,6 +22,7 @@ _one_at_a_time = threading.RLock()
 # They cost nothing: these only name an engine's result, or view it as complex numbers.
 _FREE = (
     operator.getitem,
+    operator.index,
     torch.ops.aten.view_as_real.default,
     torch.ops.aten.view_as_complex.default,
 )

@@ -10,7 +10,15 @@ from torch.fx import Node
 
 from .._compat import DYNAMO_CONVERTERS, MOVES_INT8_AND_FP8, ConverterRegistry
 from ..graph.layouts import depends_on_layout
-from ..graph.nodes import cannot_cross_engines, describe, is_float, tensors_of, traced
+from ..graph.nodes import (
+    arguments,
+    cannot_cross_engines,
+    describe,
+    is_float,
+    tensors_of,
+    traced,
+    uses_only_first_result,
+)
 from ..network.builder import MAX_RANK
 from ..network.dtypes import TO_TENSORRT
 from ..releases import PACKAGE
@@ -29,6 +37,8 @@ aten = torch.ops.aten
 
 _PRODUCTS = {aten.mm, aten.bmm, aten.matmul, aten.addmm, aten.mv, aten.dot, aten.linear}
 _PRODUCTS |= {aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d}
+_NORMALIZATIONS = {aten.native_layer_norm, aten.native_group_norm, aten.native_batch_norm}
+_NORMALIZATIONS |= {aten._native_batch_norm_legit, aten._native_batch_norm_legit_no_training}
 _NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
 
 
@@ -52,6 +62,8 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
         return "TensorRT has no complex numbers, and the pack no formula for this operator"
     if _multiplies_integers(node):
         return "TensorRT has matrix products and convolutions only of floats"
+    if _needs_statistics(node):
+        return "TensorRT's normalizations neither return nor update their statistics"
     if depends_on_layout(node):
         return "as_strided reads memory by a layout that TensorRT lacks"
     if cannot_cross_engines(node) and not all(map(_is_in_an_engine, node.users)):
@@ -77,6 +89,12 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
 def _multiplies_integers(node: Node) -> bool:
     is_product = getattr(node.target, "overloadpacket", None) in _PRODUCTS
     return is_product and not tensors_of(node)[0].is_floating_point()
+
+
+def _needs_statistics(node: Node) -> bool:
+    if getattr(node.target, "overloadpacket", None) not in _NORMALIZATIONS or is_claimed(node):
+        return False
+    return not uses_only_first_result(node) or arguments(node).get("training", False)
 
 
 def _is_in_an_engine(node: Node) -> bool:

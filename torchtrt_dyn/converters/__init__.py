@@ -15,6 +15,7 @@ from . import (  # noqa: F401
     order,
     pad,
     pooling,
+    products,
     recurrent,
     reductions,
     reshaping,

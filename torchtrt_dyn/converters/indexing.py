@@ -158,3 +158,11 @@ def _put_by_mask(
     if accumulate:
         values = net.cast(widened(net, old) + widened(net, values), old.dtype)
     return net.where(net.reshape(mask, with_axis((1,) * old.rank, axis, *mask.shape)), values, old)
+
+
+@converter(aten.gather.default, covers="gather, take_along_dim")
+def gather(net: Builder, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    if always_equal(prod(index.shape), 0):
+        return net.full(index.shape, 0, x.dtype)
+    x, at = net.with_rank(x, max(x.rank, 1)), net.with_rank(index, max(x.rank, 1))
+    return net.reshape(net.gather_elements(x, dim, at), index.shape)

@@ -1,4 +1,4 @@
-"""Batch normalization of what is no image. Stock's reshapes it by sizes that it does not know."""
+"""Normalizations of what is no image, which stock's converters cannot reshape."""
 
 import torch
 from torch.fx import Node
@@ -7,7 +7,8 @@ from ..conversion.registry import converter
 from ..graph.nodes import is_dynamic, tensors_of, uses_only_first_result
 from ..network.builder import Builder
 from ..network.tensor import Reduce, Tensor, Unary
-from .promotion import widened
+from ..sizes.dim import Size
+from .promotion import computing, widened
 
 aten = torch.ops.aten
 
@@ -59,3 +60,36 @@ def batch_norm_by_batch(
     mean = net.reduce(Reduce.AVG, wide, *axes, keep=True)
     variance = net.reduce(Reduce.AVG, (wide - mean) * (wide - mean), *axes)
     return batch_norm(net, x, weight, bias, net.flatten(mean), variance, momentum, eps)
+
+
+def _is_beyond_stock(node: Node) -> bool:
+    (x,) = tensors_of(node.all_input_nodes[0])
+    return uses_only_first_result(node) and (x.ndim < 3 or is_dynamic(x.shape[1]))
+
+
+@converter(aten.native_group_norm.default, when=_is_beyond_stock, covers="group_norm of vectors")
+def group_norm(
+    net: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: Size,
+    channels: Size,
+    pixels: Size,
+    groups: int,
+    eps: float,
+) -> list[Tensor]:
+    wide = net.reshape(widened(net, x), (batch, groups, channels // groups * pixels))
+    centred = wide - net.reduce(Reduce.AVG, wide, 2, keep=True)
+    spread = net.unary(Unary.SQRT, net.reduce(Reduce.AVG, centred * centred, 2, keep=True) + eps)
+    y = net.reshape(centred / spread, (batch, channels, pixels))
+    y = y if weight is None else y * net.unsqueeze(widened(net, weight), 1)
+    y = y if bias is None else y + net.unsqueeze(widened(net, bias), 1)
+    return [net.cast(net.reshape(y, x.shape), x.dtype)]
+
+
+@computing(aten._softmax.default, when=lambda n: tensors_of(n)[0].ndim < 2, covers="softmax")
+def softmax_of_a_vector(net: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    wide = net.flatten(widened(net, x))
+    powers = net.unary(Unary.EXP, wide - net.reduce(Reduce.MAX, wide, 0))
+    return net.reshape(powers / net.reduce(Reduce.SUM, powers, 0), x.shape)

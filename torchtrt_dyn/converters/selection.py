@@ -29,6 +29,7 @@ def nonzero(net: Builder, x: Tensor) -> Tensor:
 
 @converter(aten.masked_select.default, covers="masked_select")
 def masked_select(net: Builder, x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = (net.with_rank(t, max(t.rank, 1)) for t in (x, mask))
     x = net.where(mask, x, x)  # It broadcasts.
     return net.gather(net.flatten(x), 0, where_true(net, net.flatten(net.broadcast(mask, x.shape))))
 
@@ -61,7 +62,7 @@ def _runs(net: Builder, x: Tensor) -> list[Tensor]:
     ends = net.where(here + 1 < count, net.along(starts, 0, 1, n, outside=FILL), n)
     firsts = first_few(net, starts, count)
     numbers = net.cumsum(net.cast(is_new, torch.int64), 0) - 1
-    lengths = net.cast(net.along(ends - starts, 0, 0, *firsts.shape, outside=FILL), torch.int64)
+    lengths = net.cast(net.along(ends - starts, 0, 0, *firsts.shape), torch.int64)
     return [net.gather(x, 0, firsts), numbers, lengths]
 
 

@@ -47,3 +47,23 @@ def angle(x: Tensor) -> Tensor:
 def isin(x: Tensor, choices: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
     found = (x.unsqueeze(-1) == choices.flatten()).any(-1)
     return ~found if invert else found
+
+
+def _is_a_shift(x: Tensor, places: Tensor) -> Tensor:
+    return (places >= 0) & (places < 8 * torch.result_type(x, places).itemsize)
+
+
+@decomposition(aten.bitwise_left_shift.Tensor, covers="x << y")
+def left_shift(x: Tensor, places: Tensor) -> Tensor:
+    result = x.to(torch.result_type(x, places))
+    for bit in range(6):
+        result = torch.where(places // 2**bit % 2 == 1, result.long() * 2**2**bit, result)
+    return torch.where(_is_a_shift(x, places), result, 0).to(torch.result_type(x, places))
+
+
+@decomposition(aten.bitwise_right_shift.Tensor, covers="x >> y")
+def right_shift(x: Tensor, places: Tensor) -> Tensor:
+    result, steps = x.long(), torch.where(_is_a_shift(x, places), places, 63)
+    for bit in range(6):
+        result = torch.where(steps // 2**bit % 2 == 1, result // 2**2**bit, result)
+    return result.to(torch.result_type(x, places))

@@ -14,7 +14,8 @@ from torch.export import Dim, ShapesCollection
 
 from .._compat import pytree, torch_tensorrt
 from ..errors import UsageError
-from ..graph.input_sizes import Span, hull
+from ..graph.input_sizes import Span, expression_of, hull
+from ..patches.shape_env import symbol_of_dim, tie
 from .leaves import checked_profiles, example_of, named_leaves
 from .relations import parse_size
 from .waivers import Waiver
@@ -44,13 +45,18 @@ class DynamicSize:
         odd = [n for n in range(max(low, aim - 6, 2), min(high, aim + 6) + 1) if n % 2 and n % 3]
         return min(odd, key=lambda n: abs(n - aim), default=aim) * self.multiple
 
+    @property
+    def identifier(self) -> str:
+        name = self.axes[0].replace(".shape[", "_dim")
+        return "".join(c if c.isalnum() else "_" for c in name).rstrip("_")
+
     def dim(self) -> Any:
         if self.formula is not None:
             return Dim.DYNAMIC
-        name = self.axes[0].replace(".shape[", "_dim")
-        name = "".join(c if c.isalnum() else "_" for c in name).rstrip("_")
         root = Dim(
-            name, min=self.span.min // self.multiple, max=max(self.span.max // self.multiple, 2)
+            self.identifier,
+            min=self.span.min // self.multiple,
+            max=max(self.span.max // self.multiple, 2),
         )
         return root if self.multiple == 1 else self.multiple * root
 
@@ -176,15 +182,22 @@ class Request:
         values = [self._length(self.sizes[symbol.name], example) for symbol in symbols]
         return _computed(size.formula, dict(zip(symbols, values, strict=True)))
 
-    def derived_lengths(self, args: Any, kwargs: Any) -> list[tuple[Any, Any]]:
-        """Of `forward`'s arguments, each length that has a formula, and the formula's value."""
+    def tie_lengths(self, args: Any, kwargs: Any) -> None:
+        """Write each length of `forward`'s arguments in terms of the sizes that it follows from.
+
+        Export would do so only after tracing, which is slow while it knows of no common factor.
+        """
         given = zip(self._axes.values(), pytree.tree_leaves((args, kwargs)), strict=True)
         lengths = {axis: x.shape[i] for axes, x in given for i, axis in enumerate(axes)}
-        return [
-            (lengths[axis], self._length(size, lambda root: lengths[root.axes[0]]))
-            for axis, size in self.sizes.items()
-            if size.formula is not None
-        ]
+
+        def value(size: DynamicSize) -> sympy.Expr:
+            length = lengths[size.axes[0]]
+            if size.multiple == 1:
+                return expression_of(length)
+            return size.multiple * symbol_of_dim(length, size.identifier)
+
+        for axis, size in self.sizes.items():
+            tie(lengths[axis], self._length(size, value))
 
     def fixing(self, lengths: Mapping[str, int]) -> "Request":
         """The same request, with some axes static."""

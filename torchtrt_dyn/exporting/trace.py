@@ -122,11 +122,11 @@ def _traced(model: torch.nn.Module, request: Request, example: Example) -> Trace
 
 @contextmanager
 def _exporting(model: torch.nn.Module, request: Request) -> Iterator[None]:
-    def tie_derived_sizes(_: object, args: Any, kwargs: Any) -> None:
-        for length, value in request.derived_lengths(args, kwargs):
-            shape_env.tie(length, value)
+    def tie_lengths(_: object, args: Any, kwargs: Any) -> None:
+        request.tie_lengths(args, kwargs)
 
     changes: list[Any] = [
+        model.register_forward_pre_hook(tie_lengths, with_kwargs=True, prepend=True),
         setting(is_own_export, True),
         shape_env.keeping_ranges(),
         shape_env.accepting_narrowed_ranges(),
@@ -136,9 +136,6 @@ def _exporting(model: torch.nn.Module, request: Request) -> Iterator[None]:
         SizesInTensors(model),
         shape_env.dumping_no_graphs(),
     ]
-    if any(size.formula is not None for size in request.sizes.values()):
-        hook = model.register_forward_pre_hook(tie_derived_sizes, with_kwargs=True, prepend=True)
-        changes.insert(0, hook)
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(change)

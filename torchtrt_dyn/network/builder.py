@@ -77,6 +77,8 @@ class Builder:
 
         arguments = {1: start, 2: size, 3: stride}
         inputs = {i: self.sizes.vector(s) for i, s in arguments.items() if _is_dynamic(s)}
+        if outside == STRICT and self.sizes.reads_values and (inputs or _is_dynamic(x.shape)):
+            outside = FILL  # The builder crashes on bounds that depend on two sizes from values.
         if outside == FILL:
             inputs[4] = self.scalar(fill, x.dtype, rank=1).itensor
         static = (origin if _is_dynamic(sizes) else tuple(sizes) for sizes in arguments.values())

@@ -112,5 +112,4 @@ def where_true(net: Builder, mask: Tensor) -> Tensor:
 
 
 def first_few(net: Builder, x: Tensor, count: Tensor) -> Tensor:
-    """With strict bounds, the builder crashes if the length of `x` was read from a value too."""
-    return net.along(x, 0, 0, net.read_size(count, at_most=x.shape[0]), outside=FILL)
+    return net.along(x, 0, 0, net.read_size(count, at_most=x.shape[0]))

@@ -7,14 +7,11 @@ import torch
 
 from ..errors import Blocker, warn
 from ..graph.nodes import describe
-from ..sizes.dim import Dim, Size, bounds
-from ..sizes.intervals import INT32
-from ..sizes.real import Operand, Real, Rounding, rounded
+from ..sizes.dim import Dim, Size, bounds, clamp
+from ..sizes.intervals import INT32, INT64
+from ..sizes.real import Operand, Real, Rounding, divides_by_a_size, reach_of, rounded
 from .builder import Builder
 from .tensor import Unary
-
-# A longer formula is computed once and then known by name, or it would slow down all later sizes.
-_MOST_OPERATIONS = 200
 
 
 def to_integer(net: Builder, value: Operand, rounding: Rounding) -> Size:
@@ -26,9 +23,13 @@ def to_integer(net: Builder, value: Operand, rounding: Rounding) -> Size:
             "rounding errors decide it."
         )
         warn(Blocker("rounding", problem, describe(net.node), "Compute it with //."))
-    if isinstance(size, Dim) and size.expr.count_ops() > _MOST_OPERATIONS:
-        return net.sizes.value(net.sizes.vector([size]), net.node.name, bounds(size))
-    return size
+    if not (isinstance(size, Dim) and is_pythons and divides_by_a_size(value)):
+        return size
+    # TensorRT bounds a quotient loosely, and then reserves too much or fears a negative size.
+    # A name in place of the formula also keeps every later size short.
+    within = reach_of(value, rounding) or bounds(size)
+    named = net.sizes.value(net.sizes.vector([size]), net.node.name, INT64)
+    return clamp(named, within.lower, within.upper) if within.is_within(INT32) else size
 
 
 def _rounded_in_float32(net: Builder, value: Operand, rounding: Rounding) -> tuple[Size, bool]:

@@ -23,6 +23,7 @@ class ShapeTensors:
         self._layers = layers
         self._readers: dict[sympy.Expr, Callable[[], trt.ITensor]] = {}
         self._vectors: dict[tuple[sympy.Expr, ...], trt.ITensor] = {}
+        self.reads_values = False
         self._shape_of = cache(lambda tensor: layers.add("shape", tensor))
 
     def axis(self, tensor: trt.ITensor, axis: int, name: str, within: Interval) -> Dim:
@@ -40,6 +41,7 @@ class ShapeTensors:
 
         def read() -> trt.ITensor:
             if is_on_gpu:
+                self.reads_values = True
                 self._layers.ask_for_output_allocator()
             wide = self._layers.cast(tensor, torch.int64)
             is_vector = len(wide.shape) == 1

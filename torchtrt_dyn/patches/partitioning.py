@@ -1,15 +1,17 @@
 """Patches to how Torch-TensorRT divides a graph between engines and PyTorch."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from .._compat import ConverterRegistry, TRTPartitioner
+from .._compat import ConverterRegistry, TRTPartitioner, backends, compiler
 from ..conversion.support import is_left_to_pytorch
-from ..graph.nodes import cannot_cross_engines
+from ..graph.editing import insert_before
+from ..graph.nodes import cannot_cross_engines, is_size, traced
 from ..lowering.scalars import scalars_behind
 
 
@@ -43,3 +45,35 @@ def partitioning_scalars_with_their_users() -> Iterator[None]:
 
     with patch.object(TRTPartitioner, "find_deps", find_deps):
         yield
+
+
+@contextmanager
+def passing_sizes_as_integers() -> Iterator[None]:
+    """An engine returns a size as a tensor of one element, which many operators do not take."""
+
+    def mending(stock: Callable[..., GraphModule]) -> Callable[..., GraphModule]:
+        def compile_module(*args: Any, **kwargs: Any) -> GraphModule:
+            compiled = stock(*args, **kwargs)
+            for name, part in compiled.named_children():
+                if isinstance(part, GraphModule) and "_run_on_acc" not in name:
+                    _read_sizes(part)
+            return compiled
+
+        return compile_module
+
+    with ExitStack() as stack:
+        for caller in (compiler, backends):
+            stack.enter_context(
+                patch.object(caller, "compile_module", mending(caller.compile_module))
+            )
+        yield
+
+
+def _read_sizes(part: GraphModule) -> None:
+    inputs = part.graph.find_nodes(op="placeholder")
+    for node in filter(is_size, inputs):
+        users = list(node.users)
+        size = insert_before(inputs[-1].next, operator.index, node, value=traced(node))
+        for user in users:
+            user.replace_input_with(node, size)
+    part.recompile()

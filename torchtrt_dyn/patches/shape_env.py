@@ -18,7 +18,6 @@ from .._compat import (
     export_trace,
 )
 from ..graph import frames
-from ..graph.input_sizes import expression_of
 from ..guards.origins import Guard, Origin, classified
 from ..guards.proxies import ON_PROXIES
 from ..guards.record import Record
@@ -114,11 +113,20 @@ def asserting_ratios() -> AbstractContextManager[object]:
     return patch.multiple(PythonReferenceAnalysis, **ON_PROXIES)
 
 
-def tie(length: Any, value: Any) -> None:
+def symbol_of_dim(length: Any, name: str) -> sympy.Symbol:
+    """The symbol that export has made for the `Dim` in `8 * Dim(name)`."""
+    return length.node.shape_env.source_to_var[name]
+
+
+def tie(length: Any, value: sympy.Expr) -> None:
     """From now on `length` is written as `value`. A `Dim` cannot be the sum of two others."""
-    if isinstance(length, torch.SymInt) and length.node.expr.is_Symbol:
+    if (
+        isinstance(length, torch.SymInt)
+        and length.node.expr.is_Symbol
+        and length.node.expr != value
+    ):
         env = length.node.shape_env
-        env.replacements[length.node.expr] = expression_of(value)
+        env.replacements[length.node.expr] = sympy.sympify(value)
         env._update_version_counter()
         env._replacements_version_counter = getattr(env, "_replacements_version_counter", 0) + 1
 

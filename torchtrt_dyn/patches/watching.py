@@ -24,7 +24,10 @@ def watching_modules(on_compiled: Callable[[GraphModule], object]) -> Iterator[N
         with patch.object(caller, "compile_module", compile_module):
             yield
 
-    with switch.beneath(contextmanager(watching)(compiler)), contextmanager(watching)(backends):
+    with (
+        switch.beneath(contextmanager(watching)(compiler)),
+        switch.beneath(contextmanager(watching)(backends)),
+    ):
         yield
 
 

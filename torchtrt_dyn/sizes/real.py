@@ -13,6 +13,7 @@ import numpy as np
 
 from . import doubles
 from .dim import Dim, Size, always_equal, at_most, bounds, choose, equal, less, maximum, minimum
+from .intervals import Interval
 from .sweep import Values, evaluate, every_value
 
 Operand: TypeAlias = "Real | Size | float"
@@ -71,6 +72,23 @@ def rounded(value: Operand, rounding: Rounding) -> tuple[Size, bool] | None:
     if len(runs) > _MAX_CORRECTIONS:
         return _corrected_product(value, rounding, result)
     return result + sum(error * _is_in(Dim(symbol), run) for run, error in runs), True
+
+
+def divides_by_a_size(value: Operand) -> bool:
+    if not isinstance(value, Real):
+        return False
+    is_own = value.function is np.divide and any(True for _ in _sizes_in(value.operands[1]))
+    return is_own or any(map(divides_by_a_size, value.operands))
+
+
+def reach_of(value: Operand, rounding: Rounding) -> Interval | None:
+    """The least and the largest integer that `value` rounds to, where every size can be tried."""
+    if (values := every_value(_sizes_in(value))) is None:
+        return None
+    with np.errstate(all="ignore"):
+        found = np.asarray(rounding.of_floats(_in_python(value, values)))
+    found = found[np.isfinite(found)]
+    return Interval(int(found.min()), int(found.max())) if found.size else None
 
 
 def _corrected_product(value: Operand, rounding: Rounding, result: Size) -> tuple[Size, bool]:

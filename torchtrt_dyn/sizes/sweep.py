@@ -1,7 +1,7 @@
 """Deciding a question about sizes by trying every value, where intervals are too coarse."""
 
 from collections.abc import Iterable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any, TypeAlias
 
@@ -69,16 +69,32 @@ def evaluate(size: Size, values: Values) -> Any:
 
 @np.errstate(all="ignore")
 def evaluate_expression(expr: sympy.Basic, values: Values) -> Any:
-    if expr.is_Symbol:
-        return values[expr]
-    if expr.is_number:
-        return int(expr) if expr.is_Integer else float(expr)
-    if (function := _FUNCTIONS.get(type(expr).__name__)) is None:
-        symbols = list(expr.free_symbols)
-        one_by_one = np.vectorize(lambda *point: expr.subs(zip(symbols, point, strict=True)))
-        return one_by_one(*(values[symbol] for symbol in symbols)).astype(float)
-    operands = [evaluate_expression(operand, values) for operand in expr.args]
-    return function(*operands) if function.nin == 1 else reduce(function, operands)
+    # A long expression repeats its parts many times. Few are kept, because each is a whole grid.
+    @lru_cache(maxsize=16)
+    def value(expr: sympy.Basic) -> Any:
+        if (function := _FUNCTIONS.get(type(expr).__name__)) is None or has_fraction(expr):
+            symbols = list(expr.free_symbols)
+            one_by_one = np.vectorize(lambda *point: expr.subs(zip(symbols, point, strict=True)))
+            return one_by_one(*(values[symbol] for symbol in symbols)).astype(float)
+        operands = list(map(operand, expr.args))
+        return function(*operands) if function.nin == 1 else reduce(function, operands)
+
+    def operand(expr: sympy.Basic) -> Any:
+        if expr.is_Symbol:
+            return values[expr]
+        if expr.is_Number:
+            return int(expr) if expr.is_Integer else float(expr)
+        return value(expr)
+
+    try:
+        return operand(expr)
+    finally:
+        value.cache_clear()
+
+
+def has_fraction(expr: sympy.Basic) -> bool:
+    """Whether a product divides by a size, which NumPy would do with rounding."""
+    return any(factor.is_Pow and factor.exp.is_negative for factor in sympy.Mul.make_args(expr))
 
 
 def always_holds(condition: Size) -> bool:

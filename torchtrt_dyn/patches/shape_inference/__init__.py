@@ -13,12 +13,14 @@ from . import (
     affine_grid,
     circular,
     counts,
+    multiples,
     open_slices,
     pool_1d,
     quotients,
     recurrent,
     same_sizes,
     sections,
+    trials,
     views,
 )
 from .composites import overriding_composite
@@ -51,6 +53,8 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         # An operator that is not listed here would be decomposed before its kernel is asked.
         stack.enter_context(patch.dict(META_KERNELS, dict.fromkeys(_KEPT_WHOLE)))
         stack.enter_context(quotients.simplifying_shallowly())
+        stack.enter_context(multiples.rounding_up_to_multiples())
+        stack.enter_context(trials.deciding_by_trial())
         stack.enter_context(counts.counting_from_zero())
         for op, kernel in _COMPOSITES.items():
             stack.enter_context(overriding_composite(op, kernel))
