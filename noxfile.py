@@ -51,9 +51,23 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def chains(session: nox.Session) -> None:
-    """Try random chains of operators against eager: 5,000, or as many as you give."""
-    count = {"CHAINS": session.posargs[0] if session.posargs else "5000"}
-    session.run(project(session, "test"), "-m", "pytest", "tests/test_chains.py", env=count)
+    """Try random chains of operators against eager: 20,000, or as many as you give."""
+    count = {"CHAINS": session.posargs[0] if session.posargs else "20000"}
+    session.run(
+        project(session, "test"), "-m", "pytest", *ON_EVERY_CORE, "tests/test_chains.py", env=count
+    )
+
+
+@nox.session
+def opinfo(session: nox.Session) -> None:
+    """Try PyTorch's own samples of every inference operator, with dynamic sizes."""
+    session.run(project(session, "test"), "-m", "testbed.sweep_opinfo", *session.posargs)
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """On a machine with a GPU, gather the evidence that real engines run, in under 8 minutes."""
+    session.run(project(session, "test"), "-m", "testbed.on_gpu", *session.posargs)
 
 
 @nox.session

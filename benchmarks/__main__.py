@@ -13,7 +13,7 @@ from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking import display, files
 from torchtrt_dyn.cli.commands import quiet
 
-from . import building, running, tables
+from . import building, routes, running, tables
 
 PARTS = {
     part.__name__: part
@@ -22,15 +22,19 @@ PARTS = {
         building.folding,
         building.growth,
         building.models,
+        routes.routes,
         running.bandwidth,
         running.latency,
+        running.rivals,
     )
 }
+OF_MODELS = ("models", "routes", "latency", "rivals")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", type=str.lower, help=f"any of: {', '.join(PARTS)}")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="the models that match")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), metavar="FILE")
     parser.add_argument("--docs", action="store_true", help="rewrite the tables in docs/tables")
     options = parser.parse_args()
@@ -43,7 +47,7 @@ def main() -> int:
     display.show(setup)
     for name in options.parts or PARTS:
         with quiet(), display.progress() as on_step:
-            results[name] = PARTS[name](on_step)
+            results[name] = PARTS[name](on_step, *[options.only] * (name in OF_MODELS))
         display.show(results[name])
         report = {"setup": setup} | {name: result.as_json() for name, result in results.items()}
         files.write_whole(options.json, json.dumps(report, indent=2).encode())

@@ -9,30 +9,32 @@ from torch.export import ExportedProgram
 
 import torchtrt_dyn
 from testbed.cost import Cost, measuring
-from testbed.rows import Case, export
+from testbed.rows import Case, Function, export
 from torchtrt_dyn.checking.check import check_program
 from torchtrt_dyn.checking.comparison import Verdict
-from torchtrt_dyn.checking.report import Report
+from torchtrt_dyn.checking.report import Findings
 
 ONE_ENGINE = "one engine"
 
 
 @dataclass
 class Attempt:
-    report: Report
+    verdict: str
+    guards: int
     cost: Cost
 
-    @property
-    def verdict(self) -> str:
-        kinds = {blocker.kind for blocker in self.report.blockers}
+    @classmethod
+    def of(cls, report: Findings, cost: Cost) -> "Attempt":
+        kinds = {blocker.kind for blocker in report.blockers}
         findings = {
             "crashes": kinds & {"crash", "build"},
-            "wrong": Verdict.DIFFERS in self.report.verdicts,
-            "splits": "operator" in kinds or len(self.report.plans) != 1,
-            "refuses a size": Verdict.REFUSED in self.report.verdicts,
-            "not verified": self.report.verdicts != {Verdict.AGREES},
+            "wrong": Verdict.DIFFERS in report.verdicts,
+            "splits": "operator" in kinds or len(report.plans) != 1,
+            "refuses a size": Verdict.REFUSED in report.verdicts,
+            "not verified": report.verdicts != {Verdict.AGREES},
         }
-        return next((name for name, is_found in findings.items() if is_found), ONE_ENGINE)
+        verdict = next((name for name, is_found in findings.items() if is_found), ONE_ENGINE)
+        return cls(verdict, sum(b.kind in ("guard", "range") for b in report.blockers), cost)
 
 
 class Pair(NamedTuple):
@@ -48,15 +50,19 @@ def side(is_stock: bool) -> AbstractContextManager[None]:
     return torchtrt_dyn.disabled() if is_stock else nullcontext()
 
 
-def attempt(program: ExportedProgram, eager: Callable[..., Any], is_stock: bool) -> Attempt:
+def attempt(
+    program: ExportedProgram, eager: Callable[..., Any], is_stock: bool, **settings: Any
+) -> Attempt:
     with side(is_stock), measuring() as cost:
-        return Attempt(check_program(program, eager=eager), cost)
+        return Attempt.of(check_program(program, eager=eager, **settings), cost)
 
 
-def attempt_both(exporter: Callable[[], ExportedProgram], eager: Callable[..., Any]) -> Pair:
+def attempt_both(
+    exporter: Callable[[], ExportedProgram], eager: Callable[..., Any], **settings: Any
+) -> Pair:
     """Each gets an export of its own, because compiling adds to what PyTorch knows of its sizes."""
-    return Pair(*(attempt(exporter(), eager, is_stock) for is_stock in (True, False)))
+    return Pair(*(attempt(exporter(), eager, is_stock, **settings) for is_stock in (True, False)))
 
 
 def attempt_case(row: Case) -> Pair:
-    return attempt_both(lambda: export(row), row.fn)
+    return attempt_both(lambda: export(row), Function(row.fn))

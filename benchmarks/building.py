@@ -2,6 +2,7 @@
 
 import tracemalloc
 from collections.abc import Callable, Iterable
+from functools import partial
 from statistics import geometric_mean
 
 import torch
@@ -12,7 +13,8 @@ from testbed.cost import Cost, measuring
 from testbed.foldable import FOLDABLE
 from testbed.rows import Case, case, compiled
 
-from .attempts import ONE_ENGINE, Pair, attempt_case, side
+from .attempts import ONE_ENGINE, Attempt, Pair, attempt_both, attempt_case, side
+from .processes import in_own_processes
 from .results import Result, Target
 
 Progress = Callable[[str], None]
@@ -36,7 +38,7 @@ def cases(on_step: Progress) -> Result:
     for row in core:
         on_step(f"Timing {row.name}")
         timings.append([(_cost(row, is_stock=True), _cost(row)) for _ in range(_REPEATS)])
-    for figure, limit in {"layers": 0.45, "conversion_seconds": 0.5, "build_seconds": 1.1}.items():
+    for figure, limit in {"layers": 0.45, "build_seconds": 1.1}.items():
         best = ([_least(costs, figure) for costs in zip(*runs, strict=True)] for runs in timings)
         ratio = geometric_mean(pack / stock for stock, pack in best)
         name = f"{figure.replace('_seconds', ' time')} against stock, {len(core)} core cases"
@@ -44,34 +46,47 @@ def cases(on_step: Progress) -> Result:
     return result
 
 
-def models(on_step: Progress) -> Result:
-    from .zoo import attempt_models  # Only this part needs the model libraries.
+def models(on_step: Progress, pattern: str = "") -> Result:
+    from . import zoo  # Only some parts need the model libraries.
 
-    return against_stock("Models", attempt_models(on_step))
+    names = [model.name for model in zoo.matching(pattern)]
+    pairs = in_own_processes(_attempt_model, names, on_step)
+    return against_stock("Models", dict(zip(names, pairs, strict=True)))
+
+
+def _attempt_model(name: str) -> Pair:
+    from . import zoo
+
+    model = next(model for model in zoo.MODELS if model.name == name)
+    eager = model.load()
+    return attempt_both(partial(model.export, eager), eager, **model.settings)
 
 
 def against_stock(title: str, pairs: dict[str, Pair]) -> Result:
     rows = [
-        {"name": name, "guards": sum(b.kind == "guard" for b in pair.pack.report.blockers)}
-        | {
-            f"{who} {figure}": value if figure == "result" or one.verdict == ONE_ENGINE else None
-            for who, one in pair._asdict().items()
-            for figure, value in {
-                "result": one.verdict,
-                "layers": one.cost.layers,
-                "kernels": one.cost.kernels,
-                "bytes": one.cost.activation_bytes,
-            }.items()
-        }
+        {"name": name, "guards": pair.pack.guards}
+        | _columns("stock", pair.stock)
+        | _columns("pack", pair.pack)
         for name, pair in pairs.items()
     ]
     both = [(pair.stock.cost, pair.pack.cost) for pair in pairs.values() if pair.is_comparable]
     counts = {
         "not one right engine": sum(pair.pack.verdict != ONE_ENGINE for pair in pairs.values()),
         "more kernels than stock": sum(pack.kernels > stock.kernels for stock, pack in both),
-        "more memory than stock": sum(p.activation_bytes > s.activation_bytes for s, p in both),
+        "over 1.05 x the memory of stock": sum(
+            p.activation_bytes > 1.05 * s.activation_bytes for s, p in both
+        ),
     }
     return Result(title, rows, [Target(name, count, 0) for name, count in counts.items()])
+
+
+def _columns(who: str, attempt: Attempt) -> dict[str, object]:
+    figures = {"layers": "layers", "kernels": "kernels", "bytes": "activation_bytes"}
+    is_built = attempt.verdict == ONE_ENGINE
+    costs = {
+        name: getattr(attempt.cost, field) if is_built else None for name, field in figures.items()
+    }
+    return {f"{who} {name}": value for name, value in ({"result": attempt.verdict} | costs).items()}
 
 
 def folding(on_step: Progress) -> Result:

@@ -8,19 +8,31 @@ from .results import Result, cell
 
 _FOLDER = Path(__file__).parent.parent / "docs" / "tables"
 _PAGES = {
-    "cases": ("operators", "bench -- cases --docs", "tests/acceptance.py"),
-    "models": ("models", "models -- --docs", "benchmarks/zoo.py"),
+    "cases": ("operators", "bench -- cases --docs", "testbed/acceptance.py"),
+    "models": ("models", "models -- --docs", "benchmarks/zoo"),
+    "routes": ("routes", "bench -- routes --docs", "benchmarks/zoo"),
 }
 _COLUMNS = ("name", "stock result", "pack result", "stock kernels", "pack kernels", "guards")
+_OF_ROUTES = (
+    "name",
+    *(
+        f"{route} {figure}"
+        for figure in ("kernels", "bytes")
+        for route in ("export", "ONNX", "ranges", "no ranges")
+    ),
+    "export seconds",
+    "ONNX seconds",
+)
 
 
 def write(part: str, result: Result, setup: str) -> None:
     if part not in _PAGES:
         return
     page, command, source = _PAGES[part]
-    rows = [_COLUMNS, ["---"] * len(_COLUMNS), *([row[c] for c in _COLUMNS] for row in result.rows)]
+    columns = _OF_ROUTES if part == "routes" else _COLUMNS
+    rows = [columns, ["---"] * len(columns), *([row[c] for c in columns] for row in result.rows)]
     lines = [
-        f"# {page.capitalize()}, beside stock",
+        f"# {page.capitalize()}",
         "",
         f"Made by `./dev {command}` from [{source}](../../{source}).",
         f"[Benchmark](../benchmark.md) has the method. {setup}",

@@ -1,7 +1,6 @@
-"""torchvision's Faster R-CNN as one engine: backbone, feature pyramid, box pooling and box head.
+"""torchvision's Faster R-CNN as one engine, from an image of any size to boxes, labels and scores.
 
-The image size and the number of proposals are dynamic. Proposals are an input, and non-maximum
-suppression stays outside. The weights are random.
+Resizing, proposals, box pooling and both suppressions are inside. The weights are random.
 
     pip install ".[rtx,examples]"
     python examples/faster_rcnn.py
@@ -10,40 +9,20 @@ suppression stays outside. The weights are random.
 import sys
 
 import torch
-from torchvision.models.detection import fasterrcnn_resnet50_fpn
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 import torchtrt_dyn
-from torchtrt_dyn.functional import multiscale_roi_align
 
 from torch_tensorrt import Input  # isort: skip (with no GPU, it imports only after the pack)
 
-
-class Detector(torch.nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.model = fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None)
-
-    def forward(self, image: torch.Tensor, boxes: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """A box is two opposite corners (x, y, x, y) in pixels."""
-        pyramid = self.model.backbone(image)
-        corners = (
-            torch.minimum(boxes[:, :2], boxes[:, 2:]),
-            torch.maximum(boxes[:, :2], boxes[:, 2:]),
-        )
-        rois = torch.cat([torch.zeros_like(boxes[:, :1]), *corners], 1)
-        pooled = multiscale_roi_align(
-            [pyramid[level] for level in "0123"], rois, 7, [1 / 4, 1 / 8, 1 / 16, 1 / 32]
-        )
-        heads = self.model.roi_heads
-        return heads.box_predictor(heads.box_head(pooled))
-
-
 if __name__ == "__main__":
     torch.manual_seed(0)
-    inputs = [
-        Input(min_shape=(1, 3, 96, 96), opt_shape=(1, 3, 224, 320), max_shape=(1, 3, 480, 640)),
-        Input(min_shape=(1, 4), opt_shape=(100, 4), max_shape=(300, 4), tensor_domain=(0, 480)),
-    ]
-    report = torchtrt_dyn.check(Detector().eval(), inputs=inputs)
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
+    model = FasterRCNN(
+        backbone, num_classes=5, min_size=160, max_size=256, rpn_post_nms_top_n_test=100
+    )
+    image = Input(min_shape=(3, 96, 96), opt_shape=(3, 240, 320), max_shape=(3, 480, 480))
+    report = torchtrt_dyn.check(model.eval(), inputs=[[image]])  # It takes a list of images.
     print(report)
     sys.exit(not report.ok)

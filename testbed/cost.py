@@ -22,15 +22,39 @@ class Cost:
     """Summed over the engines that were built."""
 
     layers: int = 0
-    kernel_names: list[str] = field(default_factory=list)
-    activation_bytes: int = 0
+    builds: list["Build"] = field(default_factory=list)  # Those whose log was read.
     conversion_seconds: float = 0
     conversion_bytes: int = 0  # Only while tracemalloc is on.
     build_seconds: float = 0
 
     @property
+    def kernel_names(self) -> list[str]:
+        return [name for build in self._read_builds() for name in build.kernel_names]
+
+    @property
     def kernels(self) -> int:
         return len(self.kernel_names)
+
+    @property
+    def activation_bytes(self) -> int:
+        return sum(build.activation_bytes for build in self._read_builds())
+
+    @property
+    def waits(self) -> int:
+        """How often the host waits for a size from the GPU."""
+        return sum("DeviceToShapeHost" in name for name in self.kernel_names)
+
+    def _read_builds(self) -> list["Build"]:
+        """A cost that is missing must not pass for 0, as on plain TensorRT it would."""
+        if not self.builds:
+            raise RuntimeError("no build was seen whose log gives its cost")
+        return self.builds
+
+
+@dataclass
+class Build:
+    kernel_names: list[str]
+    activation_bytes: int
 
 
 @contextmanager
@@ -38,7 +62,6 @@ def measuring(reads_log: bool = True) -> Iterator[Cost]:
     """Kernels and memory come from the log, which slows the build."""
     cost = Cost()
     convert = TRTInterpreter._construct_trt_network_def
-    configure = TRTInterpreter._populate_trt_builder_config
     build = trt.Builder.build_serialized_network
 
     def timed_conversion(interpreter: Any) -> None:
@@ -49,16 +72,12 @@ def measuring(reads_log: bool = True) -> Iterator[Cost]:
         cost.conversion_bytes += tracemalloc.get_traced_memory()[1] - held
         cost.layers += interpreter.ctx.net.num_layers
 
-    def detailed(*args: Any, **kwargs: Any) -> Any:
-        config = configure(*args, **kwargs)
+    def logged_build(builder: Any, network: Any, config: Any) -> Any:
         if reads_log:
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-        return config
-
-    def logged_build(*args: Any) -> Any:
         with _verbose_log() if reads_log else nullcontext([]) as records:
             start = time.perf_counter()
-            plan = build(*args)
+            plan = build(builder, network, config)
             cost.build_seconds += time.perf_counter() - start
             if plan is not None and reads_log:
                 _read("\n".join(record.getMessage() for record in records), cost)
@@ -66,7 +85,6 @@ def measuring(reads_log: bool = True) -> Iterator[Cost]:
 
     with (
         patch.object(TRTInterpreter, "_construct_trt_network_def", timed_conversion),
-        patch.object(TRTInterpreter, "_populate_trt_builder_config", detailed),
         patch.object(trt.Builder, "build_serialized_network", logged_build),
     ):
         yield cost
@@ -77,8 +95,9 @@ def _read(log: str, cost: Cost) -> None:
     memory = re.search(r"Total Activation Memory: (\d+)", log)
     if not (memory and "Layers:" in log):
         raise RuntimeError("the builder's log does not list its kernels and its memory")
-    cost.kernel_names += [name for name, kind in entries if kind not in _NOT_KERNELS]
-    cost.activation_bytes += int(memory[1])
+    cost.builds.append(
+        Build([name for name, kind in entries if kind not in _NOT_KERNELS], int(memory[1]))
+    )
 
 
 @contextmanager

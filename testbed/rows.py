@@ -21,8 +21,12 @@ from torchtrt_dyn.checking.engines import Compilation, compiling
 from torchtrt_dyn.conversion import registry
 from torchtrt_dyn.errors import NotVerifiedError
 from torchtrt_dyn.graph.growth import reach
+from torchtrt_dyn.graph.input_sizes import axes_of, user_inputs
+from torchtrt_dyn.guards.violations import find_violations
 from torchtrt_dyn.offline.cuda_semantics import ResizingAsOnCuda
 from torchtrt_dyn.offline.layers.base import Layer
+from torchtrt_dyn.offline.network import Network
+from torchtrt_dyn.patches.programs import sizes_and_record
 from torchtrt_dyn.releases import default_device
 
 CPU = torch.device("cpu")
@@ -51,6 +55,23 @@ class Function(torch.nn.Module):
 
     def forward(self, *inputs):
         return self.fn(*inputs)
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, model, call):
+        super().__init__()
+        self.model, self.call = model, call
+
+    def forward(self, *inputs):
+        return self.call(self.model, *inputs)
+
+
+def layer(module, call=lambda module, *inputs: module(*inputs)):
+    """With the same weights in every process."""
+    generator = torch.Generator().manual_seed(0)
+    for weight in module.requires_grad_(False).parameters():
+        weight.uniform_(-0.5, 0.5, generator=generator)
+    return Calling(module, call).eval().to(DEVICE)
 
 
 @dataclass
@@ -201,6 +222,10 @@ class Compiled:
         network = self.networks[0]
         return [Layer(network.net.get_layer(i), {}) for i in range(network.net.num_layers)]
 
+    @property
+    def evaluation(self):
+        return Network(self.networks[0].net, self.networks[0].weight_refit_map)
+
     def assert_matches_eager(self, sizes):
         inputs = self.row.tensors(sizes, self.device)
         with torch.no_grad():
@@ -223,6 +248,8 @@ def compiled(row, entry="export", shapes="dynamic", device=DEVICE, **settings):
 
     def keep_network(interpreter):
         construct(interpreter)
+        # A real build lets go of the weights, which the network only points to.
+        interpreter.ctx.kept_weights = list(interpreter.ctx.cpu_weights_reference_holder)
         networks.append(interpreter.ctx)
 
     through = {"export": _through_export, "inputs": _through_inputs, "compile": _through_compile}[
@@ -286,3 +313,19 @@ def answer_or_error(module, fn, *inputs, tolerance=0):
         return False
     assert_same(actual, fn(*inputs), tolerance, [list(x.shape) for x in inputs])
     return True
+
+
+def is_guarded(program, *inputs):
+    """Whether a guard of `program`, or a size that export has tied or fixed, excludes `inputs`."""
+    sizes, _ = sizes_and_record(program)
+    given = dict(zip(user_inputs(program), inputs, strict=True))
+    point = {}
+    for symbol, axis in sizes.sources.items():
+        factor, offset = sizes.factor_and_offset(symbol)
+        point[symbol] = (given[axis.node].shape[axis.index] - offset) // factor
+    if any(a.expr.xreplace(point) != given[a.node].shape[a.index] for a in axes_of(given)):
+        return True
+    if any(not sizes.spans[s].min <= n <= sizes.spans[s].max for s, n in point.items()):
+        return True
+    violations = find_violations(program.graph, sizes) if sizes.env else []
+    return any(v.is_enforced and not v.holds_at(point) for v in violations)

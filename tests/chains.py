@@ -1,4 +1,4 @@
-"""Random chains of the pack's operators, as source code, and the promise that each must keep.
+"""Random chains of operators, as source code, and the promise that each must keep.
 
 A step is an expression in the tensor `x` so far and the input's shape `s`. Every chain runs at its
 opt size. At other sizes it may well be invalid.
@@ -12,12 +12,13 @@ from math import prod
 
 import torch
 import torch.nn.functional as F
-from hypothesis import strategies as st
 
 import torchtrt_dyn
-from testbed.rows import CPU, DEVICE, SETTINGS, Function, assert_same, ranged
+from testbed.rows import DEVICE, SETTINGS, Function, assert_same, is_guarded, ranged
 from torchtrt_dyn._compat import MOVES_INT8_AND_FP8, torch_tensorrt
 from torchtrt_dyn.checking.engines import compiling
+from torchtrt_dyn.errors import NotVerifiedError
+from torchtrt_dyn.offline.cuda_semantics import ResizingAsOnCuda
 
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "int32", "int64", "bool", "uint8"]
 DTYPES += ["int8"] * MOVES_INT8_AND_FP8
@@ -75,9 +76,43 @@ STEPS = [
     "F.avg_pool2d(F.pad(x, ({n}, {i}, {k} - 1, 0)), {k}, {k})",
     "torchtrt_dyn.functional.mirror_pad(x, ({n}, {n}), 'symmetric')",
 ]
+# Exact in every dtype. {c} is a scalar of any kind.
+ARITHMETIC = [
+    "x.int() + {c}",
+    "{c} - x.long()",
+    "x.float() * x.flip({a}).int()",
+    "x.long() * {c}",
+    "x.int() // {k} + x.long() % -{k}",
+    "torch.div(x.long() - 50, {k}, rounding_mode='trunc')",
+    "x < {c}",
+    "x.flip({a}) >= x.half()",
+    "torch.where(x.flip({a}) > x, x, {c})",
+    "x.int().clamp({i}, 49.5)",
+    "x.to(torch.{dtype}) == x.flip({a})",
+    "x.long() + {i}",
+    "x.long() + torch.arange(x.shape[-1], device=x.device)",
+    "x.long().sum({a}, keepdim=True)",
+    "x.long().cumsum({a})",
+    "x.amax({a}, keepdim=True)",
+    "x.min({a}).values",
+    "x.int().argmax({a}, keepdim=True)",
+    "(x > 30).all({a}, keepdim=True)",
+    "x.sort({a}).values",
+]
+BLENDING = [
+    "x.float().mean({a}, keepdim=True)",
+    "x.float().var({a}, correction=0, keepdim=True) / 100",
+    "x / {k} / (x.shape[0] + 1)",
+    "(x.float() / 50).softmax({a})",
+    "F.log_softmax(x.float() / 10, {a})",
+    "(x.float() / 10).logsumexp({a})",
+    "F.normalize(x.float() + 0.25, dim={a})",
+    "F.layer_norm(x.float()[..., None].tile(2) * torch.arange(2, device=x.device), [2], eps=1)",
+    "F.softplus(x.float() / 9, {k}, 2)",
+]
 SIZES = ["{s}", "{s} // 2", "{s} - 2", "-{s} % 3", "({s} + 2) // 3", "torch.sym_min({s}, 3)"]
 SIZES += ["torch.sym_max({s}, 2)"]
-_ROUNDING = ("pool", "bilinear", "F.fold")
+_ROUNDING = ("pool", "bilinear", "F.fold", "mean", "var(", "x / ", "soft", "logsum", "norm")
 _MAX_ELEMENTS = 2000
 
 
@@ -126,6 +161,10 @@ class Chain:
             scope["x"] = eval(step, {"F": F} | globals(), scope)
         return scope["x"]
 
+    @property
+    def is_exact(self):
+        return not any(word in step for step in self.steps for word in _ROUNDING)
+
     def tensor(self, shape):
         values = torch.arange(prod(shape), device=DEVICE).reshape(shape) * 37 % 101
         return values % 3 == 0 if self.dtype == "bool" else values.to(getattr(torch, self.dtype))
@@ -133,14 +172,15 @@ class Chain:
     def eager(self, shape):
         """None where PyTorch raises."""
         try:
-            return self(self.tensor(shape))
+            with ResizingAsOnCuda():
+                return self(self.tensor(shape))
         except NotImplementedError as error:
             raise UndefinedError("PyTorch has no kernel for the dtype") from error
         except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError):
             return None
 
 
-def _step(rng, rank, input_rank):
+def _step(rng, steps, rank, input_rank):
     def size():
         axis = rng.choice([f"s[{rng.randrange(input_rank)}]", f"x.shape[{rng.randrange(rank)}]"])
         return f"({rng.choice(SIZES).format(s=axis)})"
@@ -151,6 +191,8 @@ def _step(rng, rank, input_rank):
         "k": lambda: rng.randint(1, 3),
         "n": lambda: rng.choice([rng.randint(0, 3), size()]),
         "i": lambda: rng.choice([rng.randint(-5, 5), size(), f"-{size()}"]),
+        "c": lambda: rng.choice([2, 0.5, -1.25, size(), f"{size()} / 2"]),
+        "dtype": lambda: rng.choice(["float32", "int32", "int64", "bool"]),
         "mode": lambda: rng.choice(["reflect", "replicate", "circular"]),
     }
 
@@ -158,7 +200,7 @@ def _step(rng, rank, input_rank):
         def __missing__(self, key):
             return draws[key]()
 
-    return rng.choice(STEPS).format_map(Fresh())
+    return rng.choice(steps).format_map(Fresh())
 
 
 def _is_usable(chain, shape):
@@ -173,7 +215,7 @@ def _is_usable(chain, shape):
     return 0 < result.ndim < 7 and result.numel() <= _MAX_ELEMENTS
 
 
-def _chain(seed):
+def chain_of(seed):
     rng = random.Random(seed)
     axes = []
     for _ in range(rng.randint(1, 4)):
@@ -183,7 +225,9 @@ def _chain(seed):
     chain, length = Chain(axes, rng.choice(DTYPES), []), rng.randint(1, 4)
     opt = [axis[1] for axis in axes]
     while len(chain.steps) < length:
-        chain.steps.append(_step(rng, chain.eager(opt).ndim, len(axes)))
+        # After a step that rounds, a comparison or a cast could go either way.
+        steps = STEPS + BLENDING + ARITHMETIC * 2 * chain.is_exact
+        chain.steps.append(_step(rng, steps, chain.eager(opt).ndim, len(axes)))
         if not _is_usable(chain, opt):
             chain.steps.pop()
     # An engine must compute something.
@@ -191,22 +235,16 @@ def _chain(seed):
     return chain
 
 
-chains = st.integers(0, 2**64).map(_chain)
-
-
 def assert_promise(chain):
     """Eager's answer where it has one, and an error where it has none, unless a guard refuses."""
     inputs = [ranged(*chain.axes, dtype=getattr(torch, chain.dtype))]
-    with warnings.catch_warnings(record=True) as caught, compiling(DEVICE) as result:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(), compiling(DEVICE) as result:
+        warnings.simplefilter("ignore")
         program = torchtrt_dyn.export(Function(chain), inputs)
         with torchtrt_dyn.enforce_guards():
             engine = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
     assert (len(result.engines), result.left_to_pytorch) == (1, []), result
-    is_warned = any(w.category is torchtrt_dyn.GuardWarning for w in caught)
-    may_refuse = is_warned or DEVICE != CPU or _has_guards(result.engines[0].network)
-    is_exact = not any(word in step for step in chain.steps for word in _ROUNDING)
-    tolerance = 0 if is_exact else 1e-4 if chain.dtype == "float32" else 3e-2
+    tolerance = 0 if chain.is_exact else 3e-2 if "16" in chain.dtype else 1e-4
 
     shapes = list(itertools.product(*(range(low, high + 1) for low, _, high in chain.axes)))
     for shape in [shapes[0], shapes[-1], *random.Random(0).sample(shapes, min(len(shapes), 16))]:
@@ -216,13 +254,11 @@ def assert_promise(chain):
             continue
         try:
             actual = engine(chain.tensor(shape))
+        except NotVerifiedError:
+            raise
         except RuntimeError as error:
-            assert expected is None or may_refuse, f"{shape} is refused: {error}"
+            is_excused = expected is None or is_guarded(program, chain.tensor(shape))
+            assert is_excused, f"{shape} is refused: {error}"
         else:
             assert expected is not None, f"eager raises at {shape}, and the engine answers"
             assert_same(actual, expected, tolerance, shape)
-
-
-def _has_guards(network):
-    messages = [layer.message for layer in network.layers if layer.type_name == "ASSERTION"]
-    return any("was traced for" in text or "was built for" in text for text in messages)

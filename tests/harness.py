@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import zlib
 
 import pytest
 from parameterized import parameterized
@@ -11,13 +12,17 @@ from testbed.rows import CPU, DEVICE
 IS_THOROUGH = "THOROUGH" in os.environ
 
 
-def is_sampled(number):
-    """Whether a table's row also runs in the slow modes. With `./dev thorough` every row does."""
-    return IS_THOROUGH or number % 5 == 0
+def _rank(row):
+    return zlib.crc32(row.name.encode())
 
 
 def sampled(rows):
-    return [row for number, row in enumerate(rows) if is_sampled(number)]
+    """The rows that also run in the slow modes: a fifth, and never none. `./dev thorough` runs all.
+
+    They are chosen by name, so a new row changes nothing for the others.
+    """
+    first = min(rows, key=_rank)
+    return [row for row in rows if IS_THOROUGH or _rank(row) % 5 == 0 or row is first]
 
 
 def each(rows, *more):
@@ -32,15 +37,15 @@ def each_sampling(rows, usual, slow):
 
 def in_every_mode(rows, is_slow=False):
     """Expand a test over rows: static, dynamic batch and all dynamic, and through torch.compile."""
-    combinations = []
-    for number, row in enumerate(rows):
+    combinations, chosen = [], {row.name for row in sampled(rows)}
+    for row in rows:
         # The modes that differ for this row, each under its last name.
         modes = {tuple(row.letters(shapes)): shapes for shapes in ("batch", "static", "dynamic")}
         shapes = ["dynamic"] if row.dynamic_only else list(modes.values())
-        if is_slow and not is_sampled(number):
-            shapes = [mode for mode in shapes if mode == "dynamic"]
+        if is_slow and row.name not in chosen:
+            shapes = [modes[tuple(row.letters("dynamic"))]]
         combinations += [(row, "export", mode) for mode in shapes]
-        if is_sampled(number):
+        if row.name in chosen:
             combinations.append((row, "compile", "dynamic"))
     return _expand(combinations)
 

@@ -1,6 +1,7 @@
 import pytest
 
 from testbed.acceptance import ACCEPTANCE
+from testbed.computing import COMPUTING
 from testbed.cost import measuring
 from testbed.rows import ENTRY_POINTS, assert_one_engine, compiled
 
@@ -11,6 +12,20 @@ from .harness import each, sampled
 @pytest.mark.parametrize("row", sampled(ACCEPTANCE), ids=lambda row: row.name)
 def test_one_engine(row, entry):
     assert_one_engine(row, entry)
+
+
+@each(COMPUTING)
+def test_computes_in_one_engine(row):
+    assert_one_engine(row, "inputs")
+
+
+@each(
+    row
+    for row in COMPUTING
+    if row.name.startswith("wrong/") or "stft" in row.name or "lstm" in row.name
+)
+def test_computes_in_one_engine_under_torch_compile(row):
+    assert_one_engine(row, "compile")
 
 
 @each(

@@ -2,25 +2,20 @@ import os
 
 import pytest
 import torch
-from hypothesis import Phase, given, settings
 
-from torchtrt_dyn.errors import EngineError, UsageError
+from torchtrt_dyn.errors import UsageError
 
-from .chains import Chain, assert_promise, chains
+from .chains import Chain, assert_promise, chain_of
 
-# `./dev chains` sets this for a long run, which draws new chains each time.
+# `./dev chains` sets this for a long run.
 LONG_RUN = int(os.environ.get("CHAINS", 0))
+FIRST = int(os.environ.get("FIRST_CHAIN", 0))
 
 
-@settings(
-    max_examples=LONG_RUN or 10,
-    derandomize=not LONG_RUN,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],  # A smaller seed is no smaller chain.
-)
-@given(chains)
-def test_a_random_chain_keeps_the_promise(chain):
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + (LONG_RUN or 20)))
+def test_a_random_chain_keeps_the_promise(seed):
+    chain = chain_of(seed)
+    print(chain)
     assert_promise(chain)
 
 
@@ -178,7 +173,6 @@ def test_assignment_to_a_tensor_that_is_empty_at_opt():
     assert_promise(Chain([(1, 2, 4), (4, 4, 4), (3, 5, 6)], "float32", [*steps, "x.flip(0)"]))
 
 
-@pytest.mark.xfail(raises=EngineError, reason="the builder fails with an internal error")
 def test_uint8_result_that_is_always_empty():
     steps = ["x[:, : -s[0] % 3]", "x.expand(0, *x.shape)", "x.narrow_copy(-2, 0, -s[0] % 3)"]
     assert_promise(Chain([(1, 3, 6), (1, 1, 1)], "uint8", [*steps, "x.flip(0)"]))

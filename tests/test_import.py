@@ -35,8 +35,12 @@ with patch.multiple(torch.cuda, get_device_capability=lambda *_: (8, 9), current
 from torch_tensorrt.dynamo.conversion._ConverterRegistry import DYNAMO_ATEN_CONVERTERS
 from torch_tensorrt.dynamo.lowering._decomposition_groups import TORCH_TRT_DECOMPOSITIONS
 from torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass import ATEN_POST_LOWERING_PASSES
+import torch._export.serde.serialize, torch.export.pt2_archive._package, torch.export.passes
+from torch._subclasses.fake_impls import op_implementations_dict
 
-owners = [m for name, m in sys.modules.items() if name.startswith("torch_tensorrt.")]
+WATCHED = ("torch_tensorrt.", "torch.export", "torch.fx.experimental.sym", "torch._dynamo.symbolic")
+WATCHED += ("torch._dynamo.output_graph", "torch.utils._sympy", "torch._library.fake_impl")
+owners = [m for name, m in sys.modules.items() if name.startswith(WATCHED)]
 owners += [v for m in owners for v in vars(m).values() if isinstance(v, type)]
 
 def state():
@@ -44,6 +48,9 @@ def state():
         {target: list(found) for target, found in DYNAMO_ATEN_CONVERTERS.items()},
         dict(TORCH_TRT_DECOMPOSITIONS),
         list(ATEN_POST_LOWERING_PASSES.passes),
+        dict(op_implementations_dict),
+        dict(torch._decomp.meta_table).keys() & {torch.ops.aten.lstm.input},
+        torch.SymInt.__mod__,
         dict(torch.ops.aten._pad_circular.default.py_kernels),
         [{k: id(v) for k, v in vars(owner).items() if callable(v)} for owner in owners],
     )
@@ -52,6 +59,8 @@ stock = state()
 import torchtrt_dyn
 on = state()
 assert on != stock
+from testbed.rows import Function, ranged
+torchtrt_dyn.export(Function(lambda x: x[: int(len(x) / 2)] + 1), [ranged((2, 5, 9))])
 with torchtrt_dyn.disabled():
     assert state() == stock
 assert state()[0] == on[0]

@@ -4,6 +4,7 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 """
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -22,7 +23,7 @@ with releases.importing(), releases.explaining_moved_names():
     from torch._dynamo.output_graph import OutputGraph
     from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._export.serde import serialize as serde
-    from torch._export.utils import _detect_fake_mode_from_gm as fake_mode_of
+    from torch._export.utils import _detect_fake_mode_from_gm
     from torch._export.utils import _is_preservable_cia_op as is_preservable_composite
     from torch._guards import CompileContext, TracingContext
     from torch._library.custom_ops import CustomOpDef
@@ -146,6 +147,8 @@ __all__ = [
     "trt",
     "unset_fake_temporarily",
 ]
+
+fake_mode_of: Callable[[Any], Any] = _detect_fake_mode_from_gm
 
 IS_RTX: bool = torch_tensorrt.ENABLED_FEATURES.tensorrt_rtx
 

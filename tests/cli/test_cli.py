@@ -182,3 +182,62 @@ def test_ops_lists_the_registry(capsys):
     listed = {line.split()[0] for line in lines}
     assert {operator_name(entry.target) for entry in CONVERTERS} <= listed
     assert any("aten.repeat.default" in line and "tile" in line for line in lines)
+
+
+def test_gpus_and_settings(saved, check):
+    model = saved(case("double", lambda x: (x.double() * 2).float(), "b,3"))
+    assert check(model)[0] == 1
+    code, report = check(model, "--gpu", "sm_75", "--gpu=8.9", "--set", "Truncate-Double=true")
+    assert (code, report["gpus"]) == (0, ["sm_75", "sm_89"])
+    assert [x["shape"] for x in report["inputs"] + report["outputs"]] == [[-1, 3]] * 2
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["missing.pt2"], "missing.pt2"),
+        (["m.pt2", "--gpu", "61"], "sm_89"),
+        (["m.pt2", "--set", "speed=9"], "'speed'"),
+    ],
+)
+def test_errors_are_json_too(check, words, cause):
+    code, report = check(*words)
+    assert (code, report["ok"]) == (2, False) and cause in report["error"]
+
+
+def rewritten(path, *changes):
+    """The archive as another machine would have saved it."""
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            for old, new in changes if name.endswith(".json") else ():
+                content = content.replace(old, new)
+            archive.writestr(name, content)
+    return path
+
+
+def test_program_from_a_gpu_with_a_librarys_own_output(saved, check):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3), Function(lambda x: {"y": x + torch.ones(3)}))
+    path = saved(torch.export.export(model, (torch.rand(2, 3),)))
+    on_a_gpu = (b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0')
+    of_a_library = (
+        b'\\"builtins.dict\\", \\"context\\": \\"[\\\\\\"y',
+        b'\\"library.Output\\", \\"context\\": \\"[\\\\\\"y',
+    )
+    with zipfile.ZipFile(rewritten(path, on_a_gpu, of_a_library)) as archive:
+        text = archive.read(next(n for n in archive.namelist() if n.endswith("model.json")))
+    assert b"library.Output" in text and b'"cuda"' in text
+    assert check(path)[0] == 0
+
+
+def test_load_error_gives_its_cause(saved, check):
+    code, report = check(rewritten(saved(PAD), (b"torch.ops.aten.pad", b"torch.ops.other.pad")))
+    assert code == 2 and "other.pad" in report["error"]
+
+
+def test_python_m_is_quiet():
+    done = subprocess.run(
+        [sys.executable, "-m", "torchtrt_dyn", "--version"], capture_output=True, text=True
+    )
+    assert (done.stdout.strip(), done.stderr) == (torchtrt_dyn.releases.VERSION, "")

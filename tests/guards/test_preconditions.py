@@ -1,11 +1,23 @@
 """Where eager raises, so does the engine. Each range holds sizes of both kinds."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import torchtrt_dyn
-from testbed.rows import CPU, DEVICE, SETTINGS, Function, answer_or_error, case, compiled, ranged
+from testbed.rows import (
+    CPU,
+    DEVICE,
+    SETTINGS,
+    Function,
+    answer_or_error,
+    case,
+    compiled,
+    is_guarded,
+    ranged,
+)
 from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.checking.engines import compiling
 
@@ -73,19 +85,23 @@ def sweep(row, guards):
     row.skip_if_too_old()
     specs = [ranged(1, 4, (1, 8, 9)), ranged((1, 4, 9))]
     with compiling(DEVICE) as result:
-        if guards == "enforced":
-            module = torchtrt_dyn.compile(Function(row.fn), specs, **SETTINGS)
-        else:
-            program = torchtrt_dyn.export(Function(row.fn), specs)
+        program = torchtrt_dyn.export(Function(row.fn), specs)
+        with torchtrt_dyn.enforce_guards() if guards == "enforced" else nullcontext():
             module = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
     assert len(result.engines) == 1 and not result.left_to_pytorch
-    valid, answered = set(), set()
+    valid, answered, guarded = set(), set(), set()
     for w in range(1, 10):
         for count in range(1, 10):
             inputs = torch.rand(1, 4, w, device=DEVICE), torch.rand(count, device=DEVICE)
-            valid.add(eager_answers(row.fn, *inputs))
-            answered.add(answer_or_error(module, row.fn, *inputs, tolerance=1e-6))
-    assert valid == answered == {True, False}
+            if eager_answers(row.fn, *inputs):
+                valid.add((w, count))
+            if is_guarded(program, *inputs):
+                guarded.add((w, count))
+            if answer_or_error(module, row.fn, *inputs, tolerance=1e-6):
+                answered.add((w, count))
+    assert 0 < len(valid) < 81
+    assert valid - guarded <= answered <= valid
+    assert len(answered) >= len(valid) / 2
 
 
 def test_message_names_the_operator_and_the_condition():

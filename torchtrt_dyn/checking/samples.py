@@ -60,7 +60,7 @@ class Samples:
         return {str(axis): _at(axis.size, point) for axis in axes}
 
     def point_at(self, lengths: Mapping[str, int]) -> Point:
-        point = {}
+        point: dict[sympy.Symbol, int] = {}
         for symbol, axis in self._sizes.sources.items():
             factor, offset = self._sizes.factor_and_offset(symbol)
             point |= (

@@ -1,5 +1,7 @@
 """A small super-resolution network, made of the operators that stock converters get wrong."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -31,8 +33,11 @@ def make_model() -> SuperResolution:
         return SuperResolution().eval()
 
 
-def export(model: SuperResolution) -> ExportedProgram:
-    images = torch_tensorrt.Input(
+def images() -> Any:
+    return torch_tensorrt.Input(
         min_shape=(1, 3, 16, 16), opt_shape=(2, 3, 45, 62), max_shape=(4, 3, 128, 128)
     )
-    return api.export(model, [images])
+
+
+def export(model: SuperResolution) -> ExportedProgram:
+    return api.export(model, [images()])

@@ -25,7 +25,7 @@ _UNARY |= _layers(Unary, "asin acos atan asinh acosh atanh")
 _ROUNDING = _layers(Unary, "floor ceil round")
 _TESTS = _layers(Unary, "isnan isinf")
 _ACTIVATIONS = _layers(trt.ActivationType, "relu sigmoid tanh")
-_LOGARITHMS = {aten.log2.default: 2, aten.log10.default: 10}
+_LOGARITHMS: dict[Any, int] = {aten.log2.default: 2, aten.log10.default: 10}
 
 # Below this, three terms of a series are exact in float32, and adding 1 would lose digits.
 _SMALL = 1e-2

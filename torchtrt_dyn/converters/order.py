@@ -100,7 +100,8 @@ def searchsorted(
 ) -> Tensor:
     table = table if sorter is None else net.gather_elements(table, -1, sorter)
     dtype = common_dtype(*map(traced, net.node.args[:2]))
-    return search(net, *promoted(net, table, x, to=dtype), right=right or side == "right")
+    table, values = promoted(net, table, x, to=dtype)
+    return search(net, table, values, right=right or side == "right")
 
 
 @computing(aten.bucketize.Tensor, aten.bucketize.Scalar, covers="bucketize")

@@ -33,7 +33,7 @@ def fmin(a: Tensor, b: Tensor) -> Tensor:
 @decomposition(aten.glu.default, covers="glu")
 def glu(x: Tensor, dim: int = -1) -> Tensor:
     value, gate = x.unflatten(dim, (2, x.shape[dim] // 2)).unbind(dim % x.ndim)
-    return value * gate.sigmoid()
+    return torch.mul(value, gate.sigmoid())
 
 
 @decomposition(aten.angle.default, covers="angle")

@@ -1,5 +1,7 @@
 """Decompositions that PyTorch has and Torch-TensorRT does not use."""
 
+from typing import Any
+
 import torch
 
 from .._compat import pytorchs_decompositions
@@ -7,11 +9,12 @@ from ..conversion.registry import decomposition
 
 aten = torch.ops.aten
 
-_COVERED = {
+_COVERED: dict[Any, str] = {
     aten.dist.default: "dist",
     aten._euclidean_dist.default: "cdist of many points",
     aten.index_copy.default: "index_copy, index_fill",
 }
 
+_operator: Any
 for _operator, _function in pytorchs_decompositions(list(_COVERED)).items():
     decomposition(_operator, covers=_COVERED[_operator])(_function)

@@ -60,6 +60,7 @@ def compile_program(
         program, arg_inputs=args, kwarg_inputs=kwargs, **settings
     )
     if sizes_and_record(program)[0].several:
+        engine: Any
         for engine in compiled.modules():
             if hasattr(engine, "set_optimization_profile"):
                 engine.set_optimization_profile("auto")

@@ -78,4 +78,4 @@ def example_of(spec: Any, shape: Sequence[int], has_values: bool) -> torch.Tenso
 def _untouched_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """NumPy gets zeros from the system, where PyTorch writes them."""
     memory = torch.from_numpy(np.zeros(prod(shape) * dtype.itemsize, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=dtype, device="cpu").set_(memory, 0, list(shape))
+    return torch.empty(0, dtype=dtype, device="cpu").set_(memory).resize_(list(shape))

@@ -77,7 +77,7 @@ class Growth:
         return int(candidates[holds.argmax()])
 
     def _watch(self) -> None:
-        self._watched = [
+        self._watched: list[tuple[Any, ...]] = [
             (self._position[axis.node], axis.index, *self._ends(symbol))
             for symbol, axis in self.sizes.sources.items()
             if self.sizes.spans[symbol].max < self._limits[symbol][1]

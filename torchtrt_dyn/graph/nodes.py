@@ -12,7 +12,7 @@ from .._compat import OpOverload, pytree
 from . import frames
 
 
-def traced(value: object) -> object:
+def traced(value: object) -> Any:
     """A node's value under tracing (a fake tensor, a SymInt), or None if a pass lost it."""
     return value.meta.get("val") if isinstance(value, Node) else value
 

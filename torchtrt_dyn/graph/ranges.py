@@ -57,4 +57,5 @@ def is_known_above(size: int | torch.SymInt, limit: int) -> bool:
         return size > limit
     upper = traced_bounds(size).upper
     is_open = not upper.is_Integer or upper >= 2**31 - 1
-    return bool(((size.node.hint or 0) if is_open else upper) > limit)
+    largest: Any = (size.node.hint or 0) if is_open else upper
+    return bool(largest > limit)

@@ -112,7 +112,7 @@ def add(a: Any, b: Any, alpha: Any = 1) -> Parts:
 
 
 @formula(aten.sub.Tensor, aten.sub.Scalar)
-def sub(a: Any, b: Any, alpha: Any = 1) -> Parts:
+def sub(a: Any, b: Any, alpha: Any = 1) -> Any:
     return add(a, b, -alpha)
 
 
@@ -150,7 +150,7 @@ def _scaled(x: Any, lengths: Sequence[Any], normalization: int) -> Any:
     if not normalization:
         return x
     count = torch.sym_float(math.prod(lengths))
-    divisor = torch.sym_sqrt(count) if normalization == 1 else count  # type: ignore[attr-defined]
+    divisor = torch.sym_sqrt(count) if normalization == 1 else count
     return x / divisor if _is_real(x) else div(x, divisor)
 
 

@@ -19,7 +19,7 @@ aten = torch.ops.aten
 # A transform is a product with a matrix of this side, which then takes 64 MiB for each part.
 MAX_TRANSFORM = 4096
 
-_TRANSFORMS = {
+_TRANSFORMS: dict[Any, str] = {
     aten._fft_c2c.default: "fft, ifft and their 2-D forms",
     aten._fft_r2c.default: "rfft, rfft2, stft",
     aten._fft_c2r.default: "irfft, irfft2, istft",

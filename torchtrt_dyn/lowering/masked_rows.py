@@ -117,7 +117,8 @@ def _is_end(node: Node, rows: list[Node], mask: Node) -> bool:
         return getattr(node.target, "overloadpacket", None) in (aten.sum, aten.mean) and (
             0 in _axes(node) and node.all_input_nodes == [node.args[0]]
         )
-    x, indices, values = map_arg(node.args[:3], traced)  # type: ignore[misc]
+    examples: Any = map_arg(node.args, traced)
+    x, indices, values, *_ = examples
     is_whole = values.ndim == x.ndim - indices[0].ndim + 1
     return node.args[0] not in rows and _is_same(_mask(node), mask) and is_whole
 
@@ -129,7 +130,7 @@ def _rewrite(reads: list[Node], rows: list[Node], ends: list[Node]) -> None:
             node.replace_all_uses_with(inline(node, _all_rows, node.args[0], mask))
         else:
             with fake_mode_of(node.graph.owning_module):
-                args, kwargs = map_arg((node.args, node.kwargs), traced)  # type: ignore[misc]
+                args, kwargs = map_arg((node.args, node.kwargs), traced)
                 node.meta["val"] = node.target(*args, **kwargs)  # type: ignore[operator]
     for end in ends:
         if end.target is aten.index_put.default:

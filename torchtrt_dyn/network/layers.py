@@ -31,6 +31,9 @@ class Layers:
             layer.set_input(index, tensor)
         for attribute, value in settings.items():
             setattr(layer, attribute, value)
+        if self._ctx.requires_output_allocator:
+            # TensorRT can fail to infer a size from a value, unless it is asked layer by layer.
+            _ = layer.get_output(0).shape
         return layer.get_output(0)
 
     def constant(self, value: torch.Tensor) -> trt.ITensor:

@@ -45,11 +45,17 @@ class ShapeTensors:
                 self._layers.ask_for_output_allocator()
             wide = self._layers.cast(tensor, torch.int64)
             is_vector = len(wide.shape) == 1
-            return wide if is_vector else self._layers.add("shuffle", wide, reshape_dims=(1,))
+            wide = wide if is_vector else self._layers.add("shuffle", wide, reshape_dims=(1,))
+            return self._kept_on_gpu(wide) if is_on_gpu else wide
 
         dim = unknown(name, within)
         self._readers[dim.expr] = read
         return dim
+
+    def _kept_on_gpu(self, value: trt.ITensor) -> trt.ITensor:
+        """No shape tensor comes out of a scatter. Else a small input behind it would become one."""
+        first = self._layers.constant(torch.zeros(1, dtype=torch.int32, device="cpu"))
+        return self._layers.add("scatter", value, first, value, trt.ScatterMode.ELEMENT)
 
     def vector(self, sizes: Sequence[Size]) -> trt.ITensor:
         """One ITensor that holds all of `sizes`."""

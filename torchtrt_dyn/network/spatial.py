@@ -85,7 +85,7 @@ def deconvolve(
     return replace(x, itensor=result, shape=(x.shape[0], channels, *lengths))
 
 
-def sample(net: Builder, x: Tensor, grid: Tensor, **settings: object) -> Tensor:
+def sample(net: Builder, x: Tensor, grid: Tensor, **settings: Any) -> Tensor:
     """An IGridSampleLayer with the given attributes."""
     result = net.layers.add("grid_sample", x.itensor, grid.itensor, **settings)
     return replace(x, itensor=result, shape=(*x.shape[:2], *grid.shape[1:-1]))

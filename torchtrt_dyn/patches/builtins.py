@@ -57,7 +57,7 @@ def _length(x: Any) -> Any:
 
 
 def _sqrt(x: Any) -> Any:
-    return torch.sym_sqrt(x) if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)  # type: ignore[attr-defined]
+    return torch.sym_sqrt(x) if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)
 
 
 def _extreme(name: str, symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:

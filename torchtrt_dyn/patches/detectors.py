@@ -62,4 +62,4 @@ def _pool(
 
 
 def _example(size: Any) -> int:
-    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+    return int(size if isinstance(size, int) else size.node.hint)

@@ -60,7 +60,7 @@ def reading_programs() -> Iterator[None]:
         warn(*_merged_inputs(program))
         decompose = program.run_decompositions
 
-        def run_decompositions(*args: Any, **kwargs: Any) -> ExportedProgram:
+        def run_decompositions(*args: Any, **kwargs: Any) -> Any:
             with compile_lock, keeping_sizes_apart(), setting(is_own_export, True):
                 return decompose(*args, **kwargs)
 

@@ -30,7 +30,7 @@ def weights_among_inputs(graph: GraphModule) -> set[Node]:
     """The parameters and buffers of Dynamo's graph whose changes PyTorch counts."""
 
     def is_weight(node: Node) -> bool:
-        value = getattr(node.meta.get("grapharg"), "example", None)
+        value: Any = getattr(node.meta.get("grapharg"), "example", None)
         is_static = getattr(value, "_dynamo_static_input_type", None) is not None
         if not (isinstance(value, torch.nn.Parameter) or is_static) or value.is_inference():
             return False

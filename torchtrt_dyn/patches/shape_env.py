@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -108,7 +108,7 @@ def accepting_narrowed_ranges() -> Iterator[None]:
         yield
 
 
-def asserting_ratios() -> AbstractContextManager[object]:
+def asserting_ratios() -> Any:
     """PyTorch crashes when it writes a guard such as `int(h / w) == 2` into a graph."""
     return patch.multiple(PythonReferenceAnalysis, **ON_PROXIES)
 
@@ -125,7 +125,7 @@ def tie(length: Any, value: sympy.Expr) -> None:
         and length.node.expr.is_Symbol
         and length.node.expr != value
     ):
-        env = length.node.shape_env
+        env: Any = length.node.shape_env
         env.replacements[length.node.expr] = sympy.sympify(value)
         env._update_version_counter()
         env._replacements_version_counter = getattr(env, "_replacements_version_counter", 0) + 1

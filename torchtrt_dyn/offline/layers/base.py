@@ -1,7 +1,7 @@
 """Reading a layer back from TensorRT, and the table of evaluators."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from ..._compat import trt
 from ...errors import EngineError, NotVerifiedError
 from ...network.dtypes import TO_TORCH
+from .settings import is_idle
 
 Evaluator = TypeVar("Evaluator", bound=Callable[..., Any])
 Choice = TypeVar("Choice")
@@ -53,7 +54,13 @@ class Layer:
         return self.choose(self.outputs[0].dtype, {t.name: dtype for t, dtype in TO_TORCH.items()})
 
     def refuse_unread_settings(self) -> None:
-        pass
+        """After its evaluation. A setting that it ignored must be one that changes nothing."""
+        if "_is_fully_read" in vars(self):
+            return
+        for name in _settings_of(self._layer.__class__) - vars(self).keys():
+            if not is_idle(self, name, getattr(self._layer, name)):
+                raise NotVerifiedError(f"the CPU evaluation ignores {name}, in {self.name}")
+        self._is_fully_read = True
 
     def sizes(self, attribute: str, dynamic: torch.Tensor | None) -> list[int]:
         """A list of integers that a layer takes either as an attribute or as an input."""
@@ -77,6 +84,12 @@ class Layer:
         if (name := setting.name) not in options:
             raise NotVerifiedError(f"the CPU evaluation lacks {setting} in {self.name}")
         return options[name]
+
+
+@cache
+def _settings_of(kind: type) -> set[str]:
+    members = {name: getattr(kind, name) for name in dir(kind) if not hasattr(trt.ILayer, name)}
+    return {name for name, member in members.items() if getattr(member, "fset", None)}
 
 
 def evaluates(*kinds: str) -> Callable[[Evaluator], Evaluator]:

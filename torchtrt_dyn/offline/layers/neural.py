@@ -149,10 +149,16 @@ def attention(
 ) -> Tensor:
     settings = layer.attention
     layer.choose(settings.norm_op, {"SOFTMAX": None})
-    if any(extra is not None for extra in more):
+    forms = [getattr(settings, f"{name}_form", None) for name in ("query", "key_value")]
+    lengths = [getattr(settings, f"{name}_lengths", None) for name in ("query", "key_value")]
+    if any(x is not None for x in (*more, *lengths)) or any(x and x.value for x in forms):
         raise NotVerifiedError(f"the CPU evaluation lacks ragged attention, in {layer.name}")
     rows, columns = query.shape[-2], key.shape[-2]
     kind = settings.causal_kind.name if hasattr(settings, "causal_kind") else None
+    if mask is not None and (kind not in (None, "NONE") or settings.causal):
+        raise NotVerifiedError(
+            f"the CPU evaluation lacks a causal mask beside another: {layer.name}"
+        )
     if kind == "LOWER_RIGHT":
         mask = torch.ones(rows, columns, dtype=torch.bool).tril(columns - rows)
     elif kind == "UPPER_LEFT" or (kind is None and settings.causal):

@@ -1,7 +1,7 @@
 """Deciding a long condition on sizes by trying their values, where algebra takes seconds."""
 
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import lru_cache, wraps
 from math import prod
 from typing import Any
 from unittest.mock import patch
@@ -21,6 +21,7 @@ Ends = tuple[tuple[sympy.Symbol, tuple[int, int]], ...]
 def deciding_by_trial() -> AbstractContextManager[object]:
     stock = ShapeEnv._maybe_evaluate_static
 
+    @wraps(stock)  # PyTorch clears its cache.
     def evaluate(env: Any, expr: Any, **options: Any) -> Any:
         is_plain = isinstance(expr, sympy.Rel) and not any(options.values())
         is_long = is_plain and _length(expr) > _LONG
