@@ -42,7 +42,7 @@ class Cost:
     @property
     def waits(self) -> int:
         """How often the host waits for a size from the GPU."""
-        return sum("DeviceToShapeHost" in name for name in self.kernel_names)
+        return sum("devicetoshapehost" in name.lower() for name in self.kernel_names)
 
     def _read_builds(self) -> list["Build"]:
         """A cost that is missing must not pass for 0, as on plain TensorRT it would."""

@@ -60,6 +60,11 @@ class Sample:
         given = iter(tensors)
         filled = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
         args, kwargs = self._nesting.unflatten(filled)
+        if self.op.name in ("sort", "argsort"):
+            # Else eager leaves the order of ties open.
+            names = ("dim", "descending")
+            args, kwargs = args[:1], dict(zip(names, args[1:], strict=False), **kwargs)
+            kwargs["stable"] = True
         results = pytree.tree_leaves(self.op.op(*args, **kwargs))
         if self.op.name in _RANKING and tensors[0].dtype != torch.float32:
             results = results[:1]  # These have ties, whose positions eager leaves open.

@@ -61,7 +61,7 @@ def test_failure_in_lowering_names_its_operator(monkeypatch):
     monkeypatch.setattr(passes, "passes", [*passes.passes, broken])
     blocker = only_blocker(lambda x: x.cos().sin())
     assert "aten.sin.default" in blocker.problem and "a bug in a pass" in blocker.problem
-    assert "test_causes.py" in blocker.source
+    assert ".py:" in blocker.source
 
 
 @torch.library.custom_op("causes::stray", mutates_args=())

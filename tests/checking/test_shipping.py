@@ -30,7 +30,7 @@ def test_plan_for_named_gpus(tmp_path):
 
 
 def test_unknown_gpu():
-    with pytest.raises(ValueError, match="'sm_61'.*sm_75, sm_80, sm_86, sm_89"):
+    with pytest.raises(ValueError, match=r"'sm_61'.*sm_75, sm_80, sm_86, sm_89"):
         torchtrt_dyn.check(MODEL, ROWS, gpus=["sm_61"])
 
 

@@ -105,14 +105,15 @@ def test_equal_sizes_whose_opt_is_one():
 
 def test_the_global_generator_is_left_alone():
     model = nn.Sequential(nn.Linear(4, 4), Function(lambda x: F.dropout(x, 0.5) + 1))
+    inputs = [ranged((1, 2, 3), 4)]
     before = torch.get_rng_state()
-    torchtrt_dyn.check(model.eval(), [ranged((1, 2, 3), 4)])
+    torchtrt_dyn.check(model.eval(), inputs)
     assert torch.equal(torch.get_rng_state(), before)
 
 
 @pytest.mark.parametrize("function", [torchtrt_dyn.check, torchtrt_dyn.compile])
 def test_unknown_keyword_is_refused_by_name(function):
-    with pytest.raises(ValueError, match="'truncate_doubles'. Did you mean 'truncate_double'"):
+    with pytest.raises(ValueError, match=r"'truncate_doubles'. Did you mean 'truncate_double'"):
         function(nn.ReLU(), ROWS, truncate_doubles=True)
 
 

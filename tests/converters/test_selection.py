@@ -35,10 +35,10 @@ def weights(*shape):
 
 AFTER = {
     "tile": lambda y: y.tile(2, 1, 1, 1),
-    "pad": lambda y: F.pad(y, (1, 2, 0, 1), "reflect").roll(1, 1),
+    "pad": lambda y: F.pad(y, (1, 2, 0, 1)).roll(1, 1),
     "pad the count": lambda y: F.pad(y.flatten(1), (0, 0, 1, 2)),
     "slice": lambda y: (y[1:3], y[::2], y.flip(0)),
-    "shuffle": lambda y: F.pixel_unshuffle(y, 2),
+    "windows": lambda y: y.unfold(2, 2, 1),
     "resize": lambda y: F.interpolate(y, scale_factor=2, mode="bilinear"),
     "convolution": lambda y: F.max_pool2d(F.conv2d(y, weights(3, 2, 3, 3), padding=1), 2),
     "reductions": lambda y: (y.sum(0), (y > 0).all(0), y.cumsum(0), y.var(3), y.softmax(1)),

@@ -16,7 +16,8 @@ def scene(*shape, spread=100):
     raw = torch.rand(*shape, 6, generator=generator).to(DEVICE)
     corner = (raw[..., :2] - 0.3) * spread
     boxes = torch.cat([corner, corner + raw[..., 2:4] * 30], -1)
-    return boxes, raw[..., 4].contiguous(), (raw[..., 5] * 3).long()
+    scores = raw[..., 4].argsort().argsort() / shape[-1]  # No two tie.
+    return boxes, scores, (raw[..., 5] * 3).long()
 
 
 def engine_of(fn, *axes):

@@ -42,7 +42,7 @@ def test_onnx_export_is_unchanged():
 
 
 def test_plain_export_succeeds_wherever_it_would():
-    shapes = (({1: torch.export.Dim("n", min=2, max=9)},),)
+    shapes = (({1: torch.export.Dim("n", min=3, max=9)},),)
     model, x = Function(lambda x: x[:, :2].unbind(1)), torch.rand(3, 5)
     program = torch.export.export(model, (x,), dynamic_shapes=shapes)
     torch.testing.assert_close(program.run_decompositions().module()(x), model(x))

@@ -1,5 +1,6 @@
 """`torch_tensorrt.save` asks Torch-TensorRT's own fake kernel for each engine's output shapes."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -7,9 +8,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import torchtrt_dyn
 from testbed.rows import CPU, SETTINGS, Function, ranged
+from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.checking.engines import compiling
 
 
+@pytest.mark.skipif(not torch_tensorrt.ENABLED_FEATURES.torch_tensorrt_runtime, reason="no runtime")
 def test_output_shapes_follow_from_an_axis_that_is_a_multiple():
     from torch_tensorrt.dynamo.runtime.meta_ops import register_meta_ops
 

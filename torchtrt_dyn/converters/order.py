@@ -47,23 +47,29 @@ def _ranked(
     return [net.reshape(net.along(part, dim, rank - 1, 1), shape) for part in firsts]
 
 
+def _best(net: Builder, x: Tensor, dim: int, keepdim: bool, largest: bool) -> list[Tensor]:
+    """A NaN is the least value too, though it sorts last."""
+    if largest or not x.dtype.is_floating_point:
+        return _ranked(net, x, dim, keepdim, 1, largest)
+    value, position = _ranked(net, -x, dim, keepdim, 1, largest=True)
+    return [-value, position]
+
+
 @ordering(aten.max.dim, aten.min.dim, covers="max and min with their indices")
 def extreme(net: Builder, x: Tensor, dim: int, keepdim: bool = False) -> list[Tensor]:
     largest = net.node.target is aten.max.dim
     if x.rank and uses_only_first_result(net.node):
         net.require(less(0, x.shape[dim]), "there is no such value in its axis")
         return [net.reduce(Reduce.MAX if largest else Reduce.MIN, x, dim, keep=keepdim)]
-    return _ranked(net, x, dim, keepdim, 1, largest)
+    return _best(net, x, dim, keepdim, largest)
 
 
 @ordering(aten.argmax.default, aten.argmin.default, covers="argmax, argmin")
 def arg_extreme(net: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     largest = net.node.target is aten.argmax.default
     if dim is None:
-        return net.with_rank(
-            _ranked(net, net.flatten(x), 0, False, 1, largest)[1], x.rank * keepdim
-        )
-    return _ranked(net, x, dim, keepdim, 1, largest)[1]
+        return net.with_rank(_best(net, net.flatten(x), 0, False, largest)[1], x.rank * keepdim)
+    return _best(net, x, dim, keepdim, largest)[1]
 
 
 @ordering(aten.kthvalue.default, covers="kthvalue")

@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from .._compat import compile_lock
+from .._compat import ValueRanges, compile_lock
 from ..errors import Blocker
 from ..graph.editing import erase_unused
 from ..graph.input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
@@ -106,6 +106,10 @@ def _traced(model: torch.nn.Module, request: Request, example: Example) -> Trace
     asked = {a: request.sizes[str(a)] for a in axes_of(placeholders) if str(a) in request.sizes}
     sizes.ask({axis: size.spans for axis, size in asked.items() if size.formula is None})
     sizes.publish_names()
+    for axis, size in asked.items():
+        # Export takes each term to be at least 2, and a loaded program would have that guard.
+        if size.formula is not None and axis.expr in program.range_constraints:
+            program.range_constraints[axis.expr] = ValueRanges(*sizes.ends(axis))
     refuse_huge_tensors(program.graph)
     narrowed = [
         _narrowing(axis, sizes, causes)

@@ -25,7 +25,7 @@ def is_never_negative(value: Any, depth: int = _DEPTH) -> bool:
     """False also where a short look at what computes `value` cannot tell."""
     example: Any = traced(value)
     if isinstance(example, int | torch.SymInt):
-        return statically_known_true(example >= 0)
+        return bool(statically_known_true(example >= 0))
     if not (isinstance(value, Node) and depth):
         return False
     if value.op == "get_attr":

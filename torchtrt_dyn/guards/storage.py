@@ -1,6 +1,6 @@
 """A trace's record as JSON inside its program, where `torch.export.save` keeps it.
 
-Format 2 lies in the first input's `meta["custom"]`. Format 1 had no such entry: its guards were
+Format 2 lies in the graph module's `meta["custom"]`. Format 1 had no such entry: its guards were
 only assertions in the graph, which are known by their message.
 """
 
@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.utils._sympy import functions
 
 from ..errors import UsageError
-from ..graph.input_sizes import InputSizes, Span, user_inputs
+from ..graph.input_sizes import NAME, InputSizes, Span, user_inputs
 from ..graph.nodes import model_frame, traced
 from .assertions import PREFIX
 from .origins import Guard, Origin
@@ -29,6 +29,7 @@ def store(program: ExportedProgram, record: Record, guards: Iterable[Guard]) -> 
     data = {
         "format": FORMAT,
         "profiles": [{str(s): span for s, span in spans.items()} for spans in record.profiles],
+        "names": {node.name: node.meta["custom"][NAME] for node in user_inputs(program)},
         "domains": record.domains,
         "guards": [
             {
@@ -42,19 +43,22 @@ def store(program: ExportedProgram, record: Record, guards: Iterable[Guard]) -> 
             for guard in guards
         ],
     }
-    for node in user_inputs(program)[:1]:
-        node.meta.setdefault("custom", {})[_KEY] = json.dumps(data)
+    meta = program.graph_module.meta
+    meta["custom"] = meta.get("custom", {}) | {_KEY: json.dumps(data)}
 
 
 def stored(program: ExportedProgram, sizes: InputSizes) -> Record:
     """What the program carries. One that the pack did not export carries nothing."""
-    texts = (node.meta.get("custom", {}).get(_KEY) for node in user_inputs(program))
-    data, record = json.loads(next(filter(None, texts), "{}")), Record()
+    data = json.loads(program.graph_module.meta.get("custom", {}).get(_KEY, "{}"))
+    record = Record()
     if data.get("format", 1) > FORMAT:
         raise UsageError(
             f"A newer torchtrt_dyn exported this program, in format {data['format']}. "
             f"This one reads formats up to {FORMAT}."
         )
+    for node in user_inputs(program):
+        if name := data.get("names", {}).get(node.name):
+            node.meta["custom"] = {NAME: name}
     record.domains = {name: tuple(ends) for name, ends in data.get("domains", {}).items()}
     symbols = {str(symbol): symbol for symbol in sizes.sources}
     profiles = data.get("profiles", [])

@@ -9,7 +9,7 @@ from torch.fx.node import map_arg
 from ..conversion.registry import REWRITTEN
 from ..conversion.support import OBSTACLE
 from ..graph.editing import erase_unused
-from ..graph.nodes import tensors_of, traced
+from ..graph.nodes import is_dynamic, tensors_of, traced
 from ..graph.ranges import is_known_above
 from .complex_formulas import FORMULAS, Parts
 from .inlining import inline
@@ -62,8 +62,8 @@ def split_complex_tensors(graph: Graph) -> None:
 
 
 def is_complex_only_at_the_edges(graph: Graph) -> bool:
-    """Stock's own pass then moves those views out of the engine."""
-    return all(
+    """Stock's own pass then moves those views out of the engine. It would fix dynamic sizes."""
+    return not is_dynamic(list(graph.nodes)) and all(
         all(user.target is aten.view_as_real.default for user in node.users)
         if node.op != "call_function"
         else node.target is aten.view_as_complex.default
@@ -87,7 +87,9 @@ def _is_complex(node: Node) -> bool:
 
 def _has_formula(node: Node) -> bool:
     tensors = [x for source in (node, *node.all_input_nodes) for x in tensors_of(source)]
-    if node.target not in FORMULAS or any(x.dtype == torch.complex128 for x in tensors):
+    if node.target not in FORMULAS or any(
+        x.is_complex() and x.dtype != torch.complex64 for x in tensors
+    ):
         return False
     axes: Any = node.args[1] if node.target in _TRANSFORMS else ()
     if any(is_known_above(x.shape[axis], MAX_TRANSFORM) for x in tensors for axis in axes):

@@ -29,8 +29,8 @@ def sizes_and_record(program: ExportedProgram) -> tuple[InputSizes, Record]:
     sizes, env = InputSizes(user_inputs(program)), shape_env_of(program)
     if env is None:
         return sizes, Record()
-    sizes.publish_names()
     record = read_program(program, sizes, env, _saved_guards(program, env))
+    sizes.publish_names()
     record.is_exported = True
     record.profiles = record.profiles or [sizes.spans | sizes.declared(program, record.box_counts)]
     sizes.keep_to(record.profiles)

@@ -6,14 +6,17 @@ Dynamo is not involved, so its limit on recompiling is never reached.
 import copy
 import logging
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .._compat import backends, compile_lock, fake_mode_of, unset_fake_temporarily
 from ..graph.growth import Growth
@@ -24,6 +27,8 @@ from ..releases import PACKAGE
 from .profiles import building_profiles_for
 
 log = logging.getLogger(PACKAGE)
+
+_steps: Counter[int] = Counter()
 
 
 def weights_among_inputs(graph: GraphModule) -> set[Node]:
@@ -40,7 +45,17 @@ def weights_among_inputs(graph: GraphModule) -> set[Node]:
 
 
 def _state(weights: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    return [(weight._version, weight.data_ptr()) for weight in weights]
+    return [(w._version + _steps[id(w)], w.data_ptr()) for w in weights]
+
+
+@cache
+def _count_steps() -> None:
+    """A fused optimizer changes weights without counting it."""
+
+    def count(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        _steps.update(id(w) for group in optimizer.param_groups for w in group["params"])
+
+    register_optimizer_step_post_hook(count)
 
 
 @dataclass
@@ -66,6 +81,8 @@ class Rebuilder:
     ) -> None:
         self._traced, self._settings, self._cache = traced, settings, engine_cache
         self._frozen = frozen
+        if frozen:
+            _count_steps()
         inputs = traced.graph.find_nodes(op="placeholder")
         self._given = [index for index in range(len(inputs)) if index not in frozen]
         name_as_dynamo_does(inputs, sources)

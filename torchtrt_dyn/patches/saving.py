@@ -1,34 +1,42 @@
 """`torch_tensorrt.save` exports a compiled module again, and infers each engine's output shapes."""
 
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
 import sympy
 
-from .._compat import FloorDiv, conversion
+from .._compat import FloorDiv
+from ..graph.input_sizes import expression_of
 
 
 def relating_outputs_to_whole_axes() -> AbstractContextManager[object]:
     """Stock looks each symbol up among the inputs' axes, and finds no `s0` in one of `8 * s0`."""
-    stock = conversion.extract_symbolic_shape_expressions
+    owner = sys.modules.get("torch_tensorrt.dynamo.runtime.meta_ops.register_meta_ops")
+    if owner is None:  # It comes with the C++ runtime.
+        return nullcontext()
+    stock = owner._apply_symbolic_shape_expressions
 
-    def extract(*args: Any, **kwargs: Any) -> Any:
-        shapes = stock(*args, **kwargs)
-        axes = [n for x in (shapes or {}).get("inputs", ()) for n in x["shape_exprs"]]
-        whole: dict[Any, Any] = {}
-        roots: dict[Any, Any] = {}
-        for axis in map(sympy.sympify, axes):
-            (root, *others), name = axis.free_symbols or [None], f"axis{len(whole)}"
-            is_derived = root is not None and not others and root not in (*axes, *roots)
-            if is_derived and axis.is_polynomial() and (factor := axis.diff(root)).is_Integer:
-                whole[axis] = sympy.Symbol(name, integer=True, positive=True)
-                roots[root] = FloorDiv(whole[axis] - axis.subs(root, 0), factor)
-        for x in (*shapes["inputs"], *shapes["outputs"]) if roots else ():
-            x["shape_exprs"] = [
-                n if isinstance(n, int) else whole.get(n) or n.xreplace(roots)
-                for n in x["shape_exprs"]
-            ]
-        return shapes
+    def apply(inputs: Sequence[Any], shapes: Any) -> Any:
+        pairs = zip(inputs, shapes.get("inputs", ()), strict=False)
+        axes = [pair for x, own in pairs for pair in zip(own["shape_exprs"], x.shape, strict=False)]
+        roots = {}
+        for axis, length in axes:
+            symbols = list(sympy.sympify(axis).free_symbols)
+            if len(symbols) == 1 and axis.is_polynomial() and (k := axis.diff(*symbols)).is_Integer:
+                roots[symbols[0]] = FloorDiv(expression_of(length) - axis.subs(symbols[0], 0), k)
+        if roots.keys() <= {axis for axis, _ in axes}:
+            return stock(inputs, shapes)
 
-    return patch.object(conversion, "extract_symbolic_shape_expressions", extract)
+        def now(size: Any) -> Any:
+            size = sympy.sympify(size).xreplace(roots)
+            return int(size) if size.is_number else size
+
+        def renamed(entries: Any) -> Any:
+            return [x | {"shape_exprs": list(map(now, x["shape_exprs"]))} for x in entries]
+
+        return stock(inputs, {side: renamed(shapes[side]) for side in ("inputs", "outputs")})
+
+    return patch.object(owner, "_apply_symbolic_shape_expressions", apply)
