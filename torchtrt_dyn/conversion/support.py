@@ -30,6 +30,7 @@ log = logging.getLogger(PACKAGE)
 
 # Where a node that is left to PyTorch keeps the reason.
 OBSTACLE = "torchtrt_dyn_obstacle"
+IS_COMPLEX = "TensorRT has no complex numbers, and the pack no formula for this operator"
 
 _crashes: ContextVar[Callable[[Node], bool]] = ContextVar("crashes", default=lambda node: False)
 
@@ -59,7 +60,7 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
     if _crashes.get()(node):
         return "its converter crashes"
     if any(x.is_complex() for source in (node, *node.all_input_nodes) for x in tensors_of(source)):
-        return "TensorRT has no complex numbers, and the pack no formula for this operator"
+        return IS_COMPLEX
     if _multiplies_integers(node):
         return "TensorRT has matrix products and convolutions only of floats"
     if _needs_statistics(node):

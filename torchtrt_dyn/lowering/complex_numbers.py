@@ -7,7 +7,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from ..conversion.registry import REWRITTEN
-from ..conversion.support import OBSTACLE
+from ..conversion.support import IS_COMPLEX, OBSTACLE
 from ..graph.editing import erase_unused
 from ..graph.nodes import is_dynamic, tensors_of, traced
 from ..graph.ranges import is_known_above
@@ -53,6 +53,7 @@ def split_complex_tensors(graph: Graph) -> None:
                     )
             replaced.append(node)
             continue
+        node.meta.setdefault(OBSTACLE, IS_COMPLEX)  # Stock refuses it before the pack is asked.
         for source in [source for source in node.all_input_nodes if source in replaced]:
             node.replace_input_with(source, inline(node, _joined, parts[source]))
     for node in reversed(replaced):
