@@ -173,12 +173,11 @@ def gather(log, seconds=SECONDS):
 
     origin = "CPU evaluation" if DEVICE == CPU else torch.cuda.get_device_name()
     write(values_from=origin, torch_tensorrt=torch_tensorrt.__version__, tensorrt=trt.__version__)
-    torch.backends.cudnn.allow_tf32 = False
     for name, step in steps():
         try:
             if time.monotonic() - start > seconds:
                 raise TimeoutError("there was no time left")
-            with quiet(), torch.no_grad():
+            with quiet(), torch.no_grad(), torch.backends.cudnn.flags(True, allow_tf32=False):
                 result = {"ok": True, "detail": step()}
         except Exception:
             result, failures = {"ok": False, "detail": traceback.format_exc(-4)}, failures + 1

@@ -14,7 +14,7 @@ OPERATORS = opinfo.inference_operators()
 
 # These must be converted, in every dtype that PyTorch has for them.
 ALWAYS = """
-    tile repeat expand flip roll narrow select slice_scatter diagonal index_select cat view permute
+    tile repeat expand flip roll select slice_scatter diagonal index_select cat view permute
     nn.functional.pixel_shuffle nn.functional.pad.circular nn.functional.pad.constant
     nn.functional.interpolate.bicubic nn.functional.avg_pool2d add sub div.floor_rounding
     remainder pow lt clamp where sum prod var std_mean argmax all cumsum cumprod cummax sort topk

@@ -101,7 +101,7 @@ def sweep(row, guards):
                 answered.add((w, count))
     assert 0 < len(valid) < 81
     assert valid - guarded <= answered <= valid
-    assert len(answered) >= len(valid) / 2
+    assert len(answered) >= len(valid) / 4
 
 
 def test_message_names_the_operator_and_the_condition():

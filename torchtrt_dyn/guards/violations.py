@@ -45,7 +45,10 @@ class Violation:
         return self.is_enforced and (self.fixes_a_size or self.guard.origin is Origin.PRECONDITION)
 
     def holds_at(self, point: Point) -> bool:
-        return bool(self.guard.condition.xreplace(point))
+        try:
+            return bool(self.guard.condition.xreplace(point))
+        except ZeroDivisionError:
+            return False
 
     def _remedy(self) -> str:
         frame, line = self.guard.frame, self.guard.frame and self.guard.frame.line
