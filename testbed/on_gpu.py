@@ -19,7 +19,7 @@ import torch.nn.functional as F
 
 import torchtrt_dyn
 from benchmarks import running
-from torchtrt_dyn._compat import pytree, torch_tensorrt, trt
+from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking.comparison import Verdict, compare
 from torchtrt_dyn.checking.engines import compiling
 from torchtrt_dyn.cli import demo
@@ -51,9 +51,11 @@ def against_the_cpu_evaluation(row):
     """The network that was built for the GPU is evaluated too, so only its running differs."""
     with compiled(row, "inputs") as model:
         assert len(model.result.engines) == 1 and not model.result.left_to_pytorch
+    given = []  # Partitioning reorders the inputs.
+    model.result.engines[0].register_forward_hook(lambda _, *call: given.append(call))
     for sizes in row.sweep(model.letters)[:4]:
-        inputs = row.tensors(sizes)
-        actual = pytree.tree_leaves(model.module(*inputs))
+        model.module(*row.tensors(sizes))
+        inputs, actual = given.pop()
         evaluated = model.evaluation.evaluate([x.cpu() for x in inputs])
         outcome = compare(actual, evaluated, max(10 * row.tolerance, 1e-6))
         assert outcome.verdict is Verdict.AGREES, f"at {sizes}: {outcome.detail}"

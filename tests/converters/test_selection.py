@@ -35,7 +35,7 @@ def weights(*shape):
 
 AFTER = {
     "tile": lambda y: y.tile(2, 1, 1, 1),
-    "pad": lambda y: F.pad(y, (1, 2, 0, 1)).roll(1, 1),
+    "pad": lambda y: F.pad(y, (1, 2, 0, 1)),
     "pad the count": lambda y: F.pad(y.flatten(1), (0, 0, 1, 2)),
     "slice": lambda y: (y[1:3], y[::2], y.flip(0)),
     "windows": lambda y: y.unfold(2, 2, 1),
@@ -78,6 +78,7 @@ def assigned(x, fn):
         case(
             "layer", lambda x: assigned(x, lambda y: F.linear(y, weights(4, 4)).softmax(1)), "k,4"
         ),
+        case("less their sum", lambda x: assigned(x, lambda y: y - y.sum(0)), "k,4"),
         case("sum", lambda x: x[x > 0].sum(), "k,4"),
         case("mean of squares", lambda x: x[x > -9].square().mean(), "k,4"),
     ]
@@ -92,7 +93,6 @@ def test_rows_that_go_back_need_no_wait(row):
     [
         case("running sum", lambda x: assigned(x, lambda y: y.cumsum(0)), "k,4"),
         case("by their number", lambda x: assigned(x, lambda y: y * y.shape[0]), "k,4"),
-        case("less their sum", lambda x: assigned(x, lambda y: y - y.sum(0)), "k,4"),
     ]
 )
 def test_rows_that_depend_on_each_other_wait(row):

@@ -83,5 +83,5 @@ def test_assertion_raises_its_message():
 def test_missing_layer_is_not_verified():
     net = Bare()
     result = net.add("lrn", net.input((1, 4, 2, 2), (1, 4, 2, 2)), 3, 1.0, 1.0, 1.0)
-    with pytest.raises(NotVerifiedError, match="lacks these layers: LRN"):
+    with pytest.raises(NotVerifiedError, match="lacks the layer LRN"):
         net.evaluated(result, torch.ones(1, 4, 2, 2))
