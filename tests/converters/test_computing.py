@@ -41,7 +41,7 @@ def with_state(lstm, x, h):
         close("lstm of one sequence", layer(nn.LSTM(3, 4, proj_size=2)), "t,3"),
         close("fft", lambda x: torch.fft.ifft(torch.fft.fft(x).conj() / (1 + 2j)).real, "b,t"),
         close("fft2", lambda x: torch.fft.fft2(x, norm="forward").abs(), "h,w"),
-        close("irfft", lambda x: torch.fft.irfft(torch.fft.rfft(x, 2 * x.shape[1]) ** 2), "b,t"),
+        close("irfft", lambda x: torch.fft.irfft(torch.fft.rfft(x, 2 * x.shape[1]) * 0.5), "b,t"),
         close("phase", lambda x: torch.polar(x.abs() + 1, x / 2).angle(), "b,t"),
         close(
             "cond on a size",

@@ -58,7 +58,7 @@ class Layer:
         if "_is_fully_read" in vars(self):
             return
         for name in _settings_of(self._layer.__class__) - vars(self).keys():
-            if not is_idle(self, name, getattr(self._layer, name)):
+            if not is_idle(self._layer, self.type_name, name):
                 raise NotVerifiedError(f"the CPU evaluation ignores {name}, in {self.name}")
         self._is_fully_read = True
 

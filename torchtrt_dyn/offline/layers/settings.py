@@ -23,9 +23,13 @@ _READ_IF_NEEDED = {
 }
 
 
-def is_idle(layer: Any, name: str, value: Any) -> bool:
+def is_idle(layer: Any, kind: str, name: str) -> bool:
     """Any other must have its default: nothing, zero, or the first of its choices."""
-    if name in _OF_THE_RESULT or name in _READ_IF_NEEDED.get(layer.type_name, "").split():
+    if name in _OF_THE_RESULT or name in _READ_IF_NEEDED.get(kind, "").split():
+        return True
+    try:
+        value = getattr(layer, name)
+    except RuntimeError:  # Some cannot be read until they are set.
         return True
     if hasattr(value, "__len__"):  # An unset Dims has a negative length.
         return bool(value.__len__() <= 0)
