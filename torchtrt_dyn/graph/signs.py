@@ -32,7 +32,7 @@ def is_never_negative(value: Any, depth: int = _DEPTH) -> bool:
         constant = operator.attrgetter(str(value.target))(value.graph.owning_module)
         return str(value.target).startswith("_frozen") and bool((constant >= 0).all())
     if value.target is operator.getitem:
-        return value.args[1] == 1 and _packet(value.all_input_nodes[0]) in _FINDING_SECOND
+        return bool(value.args[1] == 1) and _packet(value.all_input_nodes[0]) in _FINDING_SECOND
     packet = _packet(value)
     if packet in _MOVING:
         return is_never_negative(value.args[0], depth - 1)
