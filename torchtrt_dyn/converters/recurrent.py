@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from .._compat import trt
 from ..conversion.registry import converter
-from ..graph.nodes import arguments
+from ..graph.nodes import arguments, tensors_of
 from ..network.builder import Builder
 from ..network.loops import State, scan
 from ..network.tensor import Tensor
@@ -58,7 +58,14 @@ def _drops_nothing(node: Node) -> bool:
     return not (given["train"] and given["dropout"])
 
 
-@converter(*_CELLS, when=_drops_nothing, covers="LSTM, GRU, RNN")
+def _can_be_built(node: Node) -> bool:
+    """The builder does not finish an LSTM with a projection and a static batch of 1."""
+    _, hidden, *cell = tensors_of(node)
+    is_single = isinstance(hidden.shape[1], int) and hidden.shape[1] == 1
+    return _drops_nothing(node) and not (is_single and cell and cell[0].shape != hidden.shape)
+
+
+@converter(*_CELLS, when=_can_be_built, covers="LSTM, GRU, RNN")
 def recurrent(
     net: Builder,
     x: Tensor,
