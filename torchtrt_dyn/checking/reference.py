@@ -41,7 +41,6 @@ class Reference:
                 without_checks(moved(program, device)).module() if model is None else model, device
             )
 
-        self.is_the_model = model is not None
         self._device = device
         self._run = model if model is not None else on(device)
         self._screen = on(_CPU) if device != _CPU and _reads_at_positions(program) else None
