@@ -42,7 +42,7 @@ def test_a_foldable_pad_adds_no_kernel(fold):
     assert kernels(fold.padded) == kernels(fold.bare)
 
 
-@each(sampled(fold.padded for fold in FOLDABLE))
+@each([fold.padded for fold in sampled(FOLDABLE)])
 def test_folded_with_static_shapes(row):
     assert "SLICE" not in kinds(assert_one_engine(row, "export", "static"))
 
