@@ -21,9 +21,10 @@ RANGES = {
 COMPUTING = []
 
 
-def case(name, fn, *inputs):
+def case(name, fn, *inputs, **options):
     tolerance = 2e-3 if "half" in name else 1e-4
-    COMPUTING.append(Case(name, fn, inputs, ranges=RANGES, tolerance=tolerance, integers=(0, 100)))
+    options |= {"ranges": RANGES, "tolerance": tolerance, "integers": (0, 100)}
+    COMPUTING.append(Case(name, fn, inputs, **options))
 
 
 def fixed(*shape):
@@ -117,6 +118,7 @@ case(
     lambda x, g: F.grid_sample(x, g, padding_mode="border", align_corners=False),
     "b,2,m,h,w",
     "b,2,3,t,3",
+    needs_torch="2.14",
 )
 case(
     "sample/deformable",

@@ -147,9 +147,9 @@ def speed(part, *args):
 
 
 def steps():
-    rows = {row.name: row for row in (*COMPUTING, *ACCEPTANCE)}
+    rows = {r.name: r for r in (*COMPUTING, *ACCEPTANCE) if torch.__version__ >= r.needs_torch}
     families = {name.partition("/")[0]: name for name in reversed(rows)}
-    first = list(dict.fromkeys([*FIRST, *families.values()]))
+    first = [name for name in dict.fromkeys([*FIRST, *families.values()]) if name in rows]
     yield "demo", the_demo
     yield from ((name, partial(against_the_cpu_evaluation, rows[name])) for name in first)
     for step in (

@@ -79,7 +79,9 @@ class Sample:
         has_weights = re.search(_WEIGHTED, self.op.name)
         for i, x in enumerate(self.tensors[:1] if has_weights else self.tensors):
             for axis, n in enumerate(x.shape):
-                by_length[axis if has_weights else n] += [(i, axis)] * (n > 1)
+                # Given more channels than weights, eager's batch norm corrupts its memory.
+                is_free = n > 1 and not (axis == 1 and "batch_norm" in self.op.name)
+                by_length[axis if has_weights else n] += [(i, axis)] * is_free
         groups = []
         for group in filter(None, by_length.values()):
             if all(self._runs([*groups, group], extra) for extra in _GROWTH[1:]):

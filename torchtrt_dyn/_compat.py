@@ -18,6 +18,7 @@ with releases.importing(), releases.explaining_moved_names():
     import torch_tensorrt
     from torch._decomp import get_decompositions as pytorchs_decompositions
     from torch._decomp import meta_table as META_KERNELS
+    from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo.convert_frame import compile_lock
     from torch._dynamo.eval_frame import innermost_backend
     from torch._dynamo.output_graph import OutputGraph
@@ -126,6 +127,7 @@ __all__ = [
     "compile_lock",
     "compiler",
     "conversion",
+    "enable_python_dispatcher",
     "export_trace",
     "exported_program",
     "fake_mode_of",
@@ -164,6 +166,8 @@ REPORTS_FAILED_RUNS = BINDS_EMPTY_OUTPUTS = BINDS_INTEGERS_AT_THEIR_RANK = RELEA
 
 # Plain TensorRT and earlier releases take every int8 or fp8 tensor for a quantized one.
 MOVES_INT8_AND_FP8 = IS_RTX and Version(trt.__version__) >= Version("1.5")
+
+SAMPLES_VOLUMES = not IS_RTX or Version(trt.__version__) >= Version("1.6")
 
 UPDATES_CACHES_IN_PLACE = torch.ops.aten.slice_scatter.default in DYNAMO_ATEN_CONVERTERS
 

@@ -19,7 +19,7 @@ def only_blocker(model, inputs=ROWS, **options):
         model if isinstance(model, nn.Module) else Function(model), inputs, **options
     )
     (blocker,) = report.blockers
-    assert not re.search(r"\b[su]\d+\b|<string>", str(blocker))
+    assert not re.search(r"(?<!/)\b[su]\d+\b|<string>", str(blocker))
     return blocker
 
 

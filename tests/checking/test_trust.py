@@ -10,7 +10,7 @@ from torch import nn
 
 import torchtrt_dyn
 from testbed.rows import Function, ranged
-from torchtrt_dyn._compat import export_trace
+from torchtrt_dyn._compat import RELEASE, export_trace
 
 ROWS = [ranged((1, 2, 3), (4, 16, 40))]
 
@@ -92,6 +92,8 @@ SOUND = {
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_model(name):
+    if name == "complex input" and RELEASE < (2, 14):
+        pytest.skip("Torch-TensorRT has no complex inputs yet")
     make, inputs = SOUND[name]
     report = torchtrt_dyn.check(make(), inputs)
     assert report.ok, report

@@ -43,6 +43,10 @@ def with_state(lstm, x, h):
         close("fft", lambda x: torch.fft.ifft(torch.fft.fft(x).conj() / (1 + 2j)).real, "b,t"),
         close("fft2", lambda x: torch.fft.fft2(x, norm="forward").abs(), "h,w"),
         close("irfft", lambda x: torch.fft.irfft(torch.fft.rfft(x, 2 * x.shape[1]) * 0.5), "b,t"),
+        close("given lengths", lambda x: torch.fft.irfft(torch.fft.rfft(x, 32), 40), "b,t"),
+        close("kron", lambda a, b: torch.kron(a, b), "n,m", "c"),
+        close("take_along_dim", lambda x: x.take_along_dim(x.argsort(1)[:1] - 3, 1), "b,t"),
+        close("a mask that repeats", lambda x, y: x.masked_select(y > -2), "n", "t,n"),
         close("phase", lambda x: torch.polar(x.abs() + 1, x / 2).angle(), "b,t"),
         close(
             "cond on a size",
@@ -106,3 +110,35 @@ def in_autocast(x):
 def test_an_axis_that_is_chosen_by_its_length_is_a_guard(fn):
     report = torchtrt_dyn.check(Function(fn), [ranged((1, 2, 4), 3)])
     assert {"guard", "range"} & {blocker.kind for blocker in report.blockers}, report
+
+
+def attention(name, fn, *inputs):
+    return close(name, lambda q, k: fn(F.scaled_dot_product_attention, q, k), *inputs)
+
+
+@each(
+    [
+        attention("causal", lambda f, q, k: f(q, k, k * 2, is_causal=True), "b,2,h,8", "b,2,w,8"),
+        attention("any heads", lambda f, q, k: f(q, k, k, is_causal=True), "b,c,h,8", "b,c,w,8"),
+        attention(
+            "rows that see no key",
+            lambda f, q, k: f(q, k, k[..., :3], attn_mask=q[..., :1] + k[:, None, :, 0] > 1),
+            "b,h,8",
+            "b,w,8",
+        ),
+    ],
+    ("inputs", "compile"),
+)
+def test_attention(row, entry):
+    assert_one_engine(row, entry)
+
+
+def test_a_part_with_only_assertions_is_no_engine():
+    def fn(a, b):
+        return (a.double() + b.double()).float().relu()
+
+    specs, equal = [ranged((1, 2, 4))] * 2, [("inputs[0].shape[0]", "inputs[1].shape[0]")]
+    with compiling(DEVICE) as result:
+        engine = torchtrt_dyn.compile(Function(fn), specs, equal=equal, **SETTINGS)
+    assert len(result.engines) == 1
+    assert_same(engine(x := torch.randn(3, device=DEVICE), x), fn(x, x))

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import torch
 from onnx.backend.test.case.node import collect_testcases
+from packaging.version import Version
 
 from benchmarks.onnx_route import parse
+from torchtrt_dyn._compat import trt
 from torchtrt_dyn.errors import NotVerifiedError
 from torchtrt_dyn.network.dtypes import TO_TORCH
 from torchtrt_dyn.offline.network import Network
@@ -73,6 +75,10 @@ PARSERS_FAULTS = {
     "logsoftmax_(tied_maxima|large_finite_gap)$": "it takes the logarithm of a softmax",
     "loop11$": "an input of the loop's body becomes an input of the network",
 }
+if Version(trt.__version__) < Version("1.5"):
+    PARSERS_FAULTS["gridsample($|_(bilinear|bicubic|aligncorners))"] = (
+        "linear and cubic become nearest"
+    )
 
 
 def fault_of(name):

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 import torch
 from torch.fx import Node
 
-from .._compat import DYNAMO_CONVERTERS, MOVES_INT8_AND_FP8, ConverterRegistry
+from .._compat import DYNAMO_CONVERTERS, MOVES_INT8_AND_FP8, SAMPLES_VOLUMES, ConverterRegistry
 from ..graph.layouts import depends_on_layout
 from ..graph.nodes import (
     arguments,
@@ -63,6 +63,8 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
         return IS_COMPLEX
     if _multiplies_integers(node):
         return "TensorRT has matrix products and convolutions only of floats"
+    if node.target is aten.grid_sampler_3d.default and not SAMPLES_VOLUMES:
+        return "TensorRT-RTX samples volumes from 1.6 on"
     if _needs_statistics(node):
         return "TensorRT's normalizations neither return nor update their statistics"
     if depends_on_layout(node):
@@ -76,15 +78,24 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
                 return f"TensorRT holds at most {MAX_RANK} axes, not {tensor.ndim}"
             if tensor.dtype == torch.float64 and truncate_double:
                 continue
+            if _is_wrapped_number(source):
+                continue
             # A neighbour would only crash on the same tensor. But stock has its own ways with
-            # scalars, constants and quantized dtypes.
-            is_hopeless = tensor.dtype in _NO_ARITHMETIC and tensor.ndim and source.op != "get_attr"
-            # PyTorch wraps Python's floats as doubles, which eager does not compute in either.
-            is_inner = source.op != "placeholder" and all(u.op != "output" for u in source.users)
-            is_number = tensor.dtype == torch.float64 and is_inner
-            if is_hopeless or (is_ours and not (is_number or _is_movable(tensor.dtype))):
+            # constants and quantized dtypes.
+            is_hopeless = tensor.dtype in _NO_ARITHMETIC and source.op != "get_attr"
+            if is_hopeless or (is_ours and not _is_movable(tensor.dtype)):
                 return f"TensorRT cannot compute with {tensor.dtype}"
     return (_argument_obstacle(node) if is_ours else None) or eight_bit_obstacle(node)
+
+
+def _is_wrapped_number(node: Node) -> bool:
+    """PyTorch wraps Python's floats as doubles, which eager does not compute in either."""
+    if not (isinstance(x := traced(node), torch.Tensor) and x.dtype == torch.float64):
+        return False
+    if node.op == "placeholder" or any(user.op == "output" for user in node.users):
+        return False
+    sources = filter(tensors_of, node.all_input_nodes)
+    return node.op == "get_attr" or (not x.ndim and all(map(_is_wrapped_number, sources)))
 
 
 def _multiplies_integers(node: Node) -> bool:

@@ -1,3 +1,3 @@
 """Operators that are written in plain PyTorch. Importing this package registers them."""
 
-from . import copies, linear_algebra, pointwise, pytorchs, spectra  # noqa: F401
+from . import composites, copies, linear_algebra, pointwise, pytorchs, spectra  # noqa: F401

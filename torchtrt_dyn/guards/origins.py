@@ -1,6 +1,5 @@
 """A guard, and telling from the stack who asked for it."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -34,9 +33,28 @@ class Guard:
 
 
 _CLAMPING = ("slice_forward", "_compute_slice_index")
-_ABOUT_LAYOUT = re.compile(
-    "stride|contiguous|overlapping|channels_last|layout|physical_perm|view_helper|clone"
-)
+
+# What these functions of PyTorch ask is dropped. A guard from any other is kept.
+_ABOUT_LAYOUT = {
+    # Whether memory has some order.
+    "is_contiguous",
+    "check_contiguous_sizes_strides",
+    "is_channels_last_contiguous_2d",
+    "is_channels_last_contiguous_3d",
+    "are_strides_like_channels_last_or_false",
+    "_is_non_overlapping_and_dense_or_false",
+    # Which strides a result gets.
+    "compute_elementwise_output_strides",
+    "compute_elementwise_output_logical_to_physical_perm",
+    "make_contiguous_strides_for",
+    "_clone_meta",
+    "clone_preserve_strides",
+    # Whether a view can be made. These also ask whether it is valid, which its converter asserts.
+    "_reshape_view_helper",
+    "_collapse_view_helper",
+    "_compute_stride",
+    "_get_unfold_shape_stride",
+}
 
 
 def classified(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
@@ -55,7 +73,7 @@ def classified(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
         return Guard(condition, Origin.PRECONDITION, frame, ours[-1])
     if callers[0].name in _CLAMPING and not isinstance(condition, sympy.Ne):
         return Guard(condition, Origin.CLAMP, frame)
-    is_layout = any(_ABOUT_LAYOUT.search(caller.name) for caller in inner)
+    is_layout = any(caller.name in _ABOUT_LAYOUT for caller in inner)
     # Wrapping a tensor compares its strides.
     is_layout |= callers[0].name == "__new__" and "functional_tensor" in callers[0].filename
     # The C++ kernel of a copy asks whether its target overlaps itself.

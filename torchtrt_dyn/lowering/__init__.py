@@ -1,6 +1,7 @@
 """Graph passes, in the order in which they run around those of Torch-TensorRT."""
 
 from ..graph.limits import refuse_huge_tensors
+from .attention import fit_attention_to_its_layer
 from .branches import inline_branches
 from .complex_numbers import split_complex_tensors
 from .high_rank import merge_high_rank_detours
@@ -15,6 +16,7 @@ BEFORE_STOCK = [
     tell_of_dropped_writes,
     inline_branches,
     split_complex_tensors,
+    fit_attention_to_its_layer,
 ]
 AFTER_STOCK = [
     copy_inputs_that_are_all_of_the_outputs,

@@ -6,7 +6,7 @@ from typing import Any
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from .._compat import fake_mode_of, pytree, torch_tensorrt
+from .._compat import enable_python_dispatcher, fake_mode_of, pytree, torch_tensorrt
 from ..graph.nodes import traced
 
 
@@ -23,7 +23,8 @@ def inline(anchor: Node, function: Callable[..., Any], *args: Any, **kwargs: Any
         shapes.append(shape)
         return results
 
-    with fake_mode_of(anchor.graph.owning_module):
+    # Without Python's dispatcher, C++ kernels infer the shapes, and fix the sizes.
+    with fake_mode_of(anchor.graph.owning_module), enable_python_dispatcher():
         table = torch_tensorrt.dynamo.lowering.get_decompositions()
         module = make_fx(flat, table)(*map(traced, inputs))
     module.graph.eliminate_dead_code()

@@ -13,6 +13,7 @@ from torch.fx.traceback import preserve_node_meta
 from .._compat import OpOverload, backends, is_preservable_composite, overriding_composites
 from ..conversion.registry import CONVERTERS
 from ..errors import UsageError
+from ..lowering.attention import ATTENTION
 from ..lowering.writes import return_written_inputs, writing_back
 from ..switch import setting
 from .rebuilding import Rebuilder, weights_among_inputs
@@ -36,6 +37,7 @@ def tracing_like_export() -> AbstractContextManager[object]:
         # From 2.15 on, stock passes the interpreter itself.
         run = Interpreter(graph).run if isinstance(graph, GraphModule) else graph
         operators = {entry.target for entry in CONVERTERS if isinstance(entry.target, OpOverload)}
+        operators.add(ATTENTION)
         whole = {
             op: lambda *_, **__: NotImplemented for op in operators if is_preservable_composite(op)
         }

@@ -37,6 +37,7 @@ def hooks(export: Callable[..., ExportedProgram]) -> list[Hook]:
         pass_list.editing_the_pass_list,
         partitioning.leaving_obstacles_to_pytorch,
         partitioning.partitioning_scalars_with_their_users,
+        partitioning.building_no_engine_without_outputs,
         partitioning.passing_sizes_as_integers,
         profiles.following_the_request,
         interpreter.finishing_networks,

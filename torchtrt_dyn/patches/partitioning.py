@@ -47,6 +47,19 @@ def partitioning_scalars_with_their_users() -> Iterator[None]:
         yield
 
 
+def building_no_engine_without_outputs() -> AbstractContextManager[object]:
+    """Between operators that are left to PyTorch, a part may hold nothing but assertions."""
+    stock = TRTPartitioner.remove_small_acc_subgraphs
+
+    def remove(partitioner: Any, parts: list[Any]) -> Any:
+        for part in parts:
+            nodes = set(part.nodes)
+            part.is_acc &= any(user not in nodes for node in nodes for user in node.users)
+        return stock(partitioner, parts)
+
+    return patch.object(TRTPartitioner, "remove_small_acc_subgraphs", remove)
+
+
 @contextmanager
 def passing_sizes_as_integers() -> Iterator[None]:
     """An engine returns a size as a tensor of one element, which many operators do not take."""

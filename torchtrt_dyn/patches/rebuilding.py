@@ -22,6 +22,7 @@ from .._compat import backends, compile_lock, fake_mode_of, unset_fake_temporari
 from ..graph.growth import Growth
 from ..graph.input_sizes import name_as_dynamo_does
 from ..lowering.freezing import freeze
+from ..lowering.integer_inputs import read_sizes_from_tensors
 from ..lowering.writes import forbid_aliasing
 from ..releases import PACKAGE
 from .profiles import building_profiles_for
@@ -100,6 +101,7 @@ class Rebuilder:
         module.meta.update(self._traced.meta)
         with unset_fake_temporarily():
             freeze(module, {index: inputs[index] for index in self._frozen})
+        read_sizes_from_tensors(module)
         with building_profiles_for(self._growth.sizes):
             yield module
 

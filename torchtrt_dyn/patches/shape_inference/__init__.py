@@ -9,6 +9,7 @@ from unittest.mock import patch
 import torch
 
 from ..._compat import FAKE_KERNELS, META_KERNELS
+from ...decompositions.composites import COMPOSITES
 from . import (
     affine_grid,
     circular,
@@ -23,7 +24,7 @@ from . import (
     trials,
     views,
 )
-from .composites import overriding_composite
+from .overriding import overriding_composite
 
 aten = torch.ops.aten
 
@@ -32,6 +33,7 @@ _COMPOSITES: dict[Any, Any] = {
     aten._pad_circular.default: circular.pad_circular,
     aten.max_pool1d.default: pool_1d.max_pool1d,
     aten.tensor_split.sections: sections.tensor_split,
+    **COMPOSITES,
     **dict.fromkeys(recurrent.OPERATORS, recurrent.recurrent),
 }
 _KEPT_WHOLE = aten.affine_grid_generator.default, *recurrent.OPERATORS
@@ -42,6 +44,9 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
     kernels: dict[Any, Any] = {
         aten.affine_grid_generator.default: affine_grid.affine_grid,
         aten.constant_pad_nd.default: same_sizes.pad,
+        aten.masked_select.default: partial(
+            counts.masked_select, FAKE_KERNELS[aten.masked_select.default]
+        ),
         aten.slice.Tensor: partial(open_slices.slice_, FAKE_KERNELS[aten.slice.Tensor]),
         aten.view.default: partial(views.view, FAKE_KERNELS[aten.view.default]),
         aten._unsafe_view.default: partial(views.view, FAKE_KERNELS[aten._unsafe_view.default]),

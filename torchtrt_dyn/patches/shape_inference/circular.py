@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .composites import is_shape_inference
+from .overriding import is_shape_inference
 
 
 def pad_circular(x: torch.Tensor, pad: Sequence[int]) -> Any:

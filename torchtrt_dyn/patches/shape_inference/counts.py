@@ -1,7 +1,10 @@
-"""Shape inference for a size that depends on values, in an operator of another library."""
+"""Shape inference for a size that depends on values."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 from unittest.mock import patch
+
+import torch
 
 from ..._compat import FakeImplCtx
 
@@ -9,3 +12,10 @@ from ..._compat import FakeImplCtx
 def counting_from_zero() -> AbstractContextManager[object]:
     """torchvision declares that `nms` keeps at least 2 boxes, by a default that it does not set."""
     return patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size)
+
+
+def masked_select(stock: Any, mode: Any, op: Any, x: torch.Tensor, mask: torch.Tensor) -> Any:
+    """PyTorch bounds the count by the elements of `x`, though a mask may repeat them."""
+    with mode:
+        x = x.new_empty(torch.broadcast_shapes(x.shape, mask.shape))
+    return stock(mode, op, x, mask)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .composites import is_shape_inference
+from .overriding import is_shape_inference
 
 aten = torch.ops.aten
 
