@@ -3,8 +3,10 @@
 import torch
 from torch import nn
 from torchvision.models import detection
-from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBoxGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.models.detection.ssd import SSD
 from torchvision.ops import MultiScaleRoIAlign
 
 
@@ -60,6 +62,21 @@ def faster_rcnn(kind=detection.FasterRCNN, **options):
         **options,
     )
     return OneImage(model)
+
+
+def mask_rcnn():
+    return faster_rcnn(
+        detection.MaskRCNN,
+        mask_roi_pool=MultiScaleRoIAlign(["0", "1"], 4, 2, canonical_scale=32),
+        mask_head=MaskRCNNHeads(8, (8,), 1),
+        mask_predictor=MaskRCNNPredictor(8, 8, 3),
+    )
+
+
+def ssd():
+    backbone, anchors = Pyramid(), DefaultBoxGenerator([[2], [2]])
+    backbone.out_channels = [8, 8]
+    return OneImage(SSD(backbone, anchors, (64, 64), 3, topk_candidates=30, detections_per_img=20))
 
 
 class TopCandidates(nn.Module):

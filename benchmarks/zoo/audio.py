@@ -92,5 +92,5 @@ MODELS = [
         options={"tensor_domain": (-1, 1)},
     ),
     Model("transformers Wav2Vec2-Conformer", conformer, AUDIO),
-    Model("transformers EnCodec encoder", encodec, (BATCH, 1, (2000, 4001, 9000))),
+    Model("transformers EnCodec encoder", encodec, (BATCH, 1, (1, 4001, 9000))),
 ]

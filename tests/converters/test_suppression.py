@@ -58,7 +58,9 @@ def test_padded_nms_is_torchvisions_and_waits_for_nothing():
             assert (kept.tolist(), count) == (wanted + [-1] * (12 - len(wanted)), len(wanted))
 
 
-@pytest.mark.parametrize("make", [detectors.retinanet, detectors.faster_rcnn])
+@pytest.mark.parametrize(
+    "make", [detectors.retinanet, detectors.faster_rcnn, detectors.mask_rcnn, detectors.ssd]
+)
 def test_whole_detector(make):
     torch.manual_seed(0)
     report = torchtrt_dyn.check(make().eval(), [ranged(3, (40, 61, 120), (40, 83, 120))])

@@ -18,7 +18,7 @@ def built():
 
 
 def network():
-    layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 2, 1)
+    layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(2), nn.Conv1d(4, 2, 1)
     return nn.Sequential(*layers).eval().to(DEVICE)
 
 

@@ -26,6 +26,7 @@ from ..guards.storage import store
 from ..guards.violations import Violation, find_violations, guards_hold_at_opt, short_lengths
 from ..patches import shape_env
 from ..patches.builtins import Conversions
+from ..patches.codecs import tracing_codecs
 from ..patches.detectors import tracing_detectors
 from ..patches.scopes import is_own_export
 from ..patches.sizes_in_tensors import SizesInTensors
@@ -135,6 +136,7 @@ def _exporting(model: torch.nn.Module, request: Request) -> Iterator[None]:
         shape_env.keeping_ranges(),
         shape_env.accepting_narrowed_ranges(),
         tracing_detectors(),
+        tracing_codecs(),
         SelectingInExport(),
         CountingInExport(),
         SizesInTensors(model),

@@ -10,7 +10,13 @@ import torch
 from torch.fx import GraphModule, Interpreter
 from torch.fx.traceback import preserve_node_meta
 
-from .._compat import OpOverload, backends, is_preservable_composite, overriding_composites
+from .._compat import (
+    OpOverload,
+    backends,
+    is_preservable_composite,
+    overriding_composites,
+    unset_fake_temporarily,
+)
 from ..conversion.registry import CONVERTERS
 from ..errors import UsageError
 from ..lowering.attention import ATTENTION
@@ -83,7 +89,13 @@ def rebuilding_on_demand() -> Iterator[None]:
             compiled = rebuilder.starting_with(compiled, inputs)
         return writing_back(compiled, graph, written)
 
-    with patch.multiple(backends, _pretraced_backend=backend, parse_dynamo_kwargs=parse_options):
+    with patch.multiple(
+        backends,
+        _pretraced_backend=backend,
+        parse_dynamo_kwargs=parse_options,
+        # What a converter computes from a frozen weight must be a real tensor.
+        compile_module=unset_fake_temporarily()(backends.compile_module),
+    ):
         yield
 
 

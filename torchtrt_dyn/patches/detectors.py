@@ -26,6 +26,9 @@ def tracing_detectors() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(patch.object(ops.MultiScaleRoIAlign, "forward", _pool))
         stack.enter_context(patch.object(coder, "decode", _decode))
+        stack.enter_context(
+            patch("torchvision.models.detection.transform.paste_masks_in_image", _paste)
+        )
         stack.callback(setattr, function, "__code__", code)
         function.__code__ = _batched_nms.__code__
         yield
@@ -59,6 +62,23 @@ def _pool(
         canonical_scale=pool.canonical_scale,
         canonical_level=pool.canonical_level,
     )
+
+
+def _paste(masks: Tensor, boxes: Tensor, image_shape: Sequence[Any], padding: int = 1) -> Tensor:
+    """Resizing a mask into its box is a matrix product along each axis."""
+    heads = import_module("torchvision.models.detection.roi_heads")
+    masks, scale = heads.expand_masks(masks, padding)
+    corners = heads.expand_boxes(boxes, scale).long()
+
+    def weights(axis: int) -> Tensor:
+        first, last, side = corners[:, 1 - axis, None], corners[:, 3 - axis, None], masks.shape[-1]
+        pixels = torch.arange(image_shape[axis], device=masks.device)
+        at = (pixels - first + 0.5) * (side / (last - first + 1).clamp(min=1)) - 0.5
+        distance = at.clamp(0, side - 1)[..., None] - torch.arange(side, device=masks.device)
+        is_inside = (first <= pixels) & (pixels <= last)
+        return ((1 - distance.abs()).relu() * is_inside[..., None]).to(masks.dtype)[:, None]
+
+    return weights(0) @ masks @ weights(1).mT
 
 
 def _example(size: Any) -> int:

@@ -12,7 +12,7 @@ import torch
 from torch._dynamo.source import TensorProperty
 from torch.fx import GraphModule, Node
 
-from .._compat import DYNAMO_CONVERTERS, RELEASE, TRTInterpreter, backends
+from .._compat import DYNAMO_CONVERTERS, RELEASE, TRTInterpreter, backends, int_oo
 from ..conversion.registry import is_claimed
 from ..switch import Hook
 
@@ -26,7 +26,12 @@ _REFUSING_UINT8 = (
 
 def hooks() -> list[Hook]:
     if RELEASE < (2, 14):
-        return [_providing_current_node, _reading_sizes_from_tensors, _pooling_without_guards]
+        return [
+            _providing_current_node,
+            _reading_sizes_from_tensors,
+            _pooling_without_guards,
+            _describing_open_ranges,
+        ]
     if RELEASE < (2, 15):
         return []
     moving_uint8 = (partial(_moving_uint8, name) for name in _REFUSING_UINT8)
@@ -90,3 +95,15 @@ def _reading_sizes_from_tensors() -> AbstractContextManager[object]:
 def _pooling_without_guards() -> AbstractContextManager[object]:
     """PyTorch's shape inference branches on a remainder, so a pooling would fix a size's parity."""
     return patch("torch._meta_registrations.div_rtn", operator.floordiv)
+
+
+def _describing_open_ranges() -> AbstractContextManager[object]:
+    """Stock's statistics crash on an integer argument, which has no least value."""
+    owner = import_module("torch_tensorrt.dynamo.utils")
+    stock = owner.extract_var_range_info
+
+    def describe(size: Any) -> Any:
+        is_open = size.node.shape_env.bound_sympy(size.node.expr).lower == -int_oo
+        return {"min": None, "opt": size.node.hint, "max": None} if is_open else stock(size)
+
+    return patch.object(owner, "extract_var_range_info", describe)
