@@ -40,6 +40,7 @@ def with_state(lstm, x, h):
         close("lstm with a state", layer(nn.LSTM(3, 4), with_state), "t,b,3", "1,b,4"),
         close("lstm of one sequence", layer(nn.LSTM(3, 4)), "t,3"),
         close("lstm with a projection", layer(nn.LSTM(3, 4, proj_size=2)), "t,b,3"),
+        close("lstm with a projection, alone", layer(nn.LSTM(3, 4, proj_size=2)), "t,1,3"),
         close("fft", lambda x: torch.fft.ifft(torch.fft.fft(x).conj() / (1 + 2j)).real, "b,t"),
         close("fft2", lambda x: torch.fft.fft2(x, norm="forward").abs(), "h,w"),
         close("irfft", lambda x: torch.fft.irfft(torch.fft.rfft(x, 2 * x.shape[1]) * 0.5), "b,t"),

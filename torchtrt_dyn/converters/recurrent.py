@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from .._compat import trt
 from ..conversion.registry import converter
-from ..graph.nodes import arguments, tensors_of
+from ..graph.nodes import arguments
 from ..network.builder import Builder
 from ..network.loops import State, scan
 from ..network.tensor import Tensor
@@ -41,8 +41,8 @@ def _elman(kind: trt.ActivationType) -> Cell:
 
 
 def _gates(net: Builder, x: Tensor, count: int) -> list[Tensor]:
-    width = x.shape[1] // count
-    return [net.along(x, 1, gate * width, width) for gate in range(count)]
+    width = x.shape[-1] // count
+    return [net.along(x, -1, gate * width, width) for gate in range(count)]
 
 
 _CELLS: dict[Any, Cell] = {
@@ -58,14 +58,7 @@ def _drops_nothing(node: Node) -> bool:
     return not (given["train"] and given["dropout"])
 
 
-def _can_be_built(node: Node) -> bool:
-    """The builder does not finish an LSTM with a projection and a static batch of 1."""
-    _, hidden, *cell = tensors_of(node)
-    is_single = isinstance(hidden.shape[1], int) and hidden.shape[1] == 1
-    return _drops_nothing(node) and not (is_single and cell and cell[0].shape != hidden.shape)
-
-
-@converter(*_CELLS, when=_can_be_built, covers="LSTM, GRU, RNN")
+@converter(*_CELLS, when=_drops_nothing, covers="LSTM, GRU, RNN")
 def recurrent(
     net: Builder,
     x: Tensor,
@@ -83,36 +76,31 @@ def recurrent(
     net.require(less(0, x.shape[0]), "the sequence must not be empty")
     net.require(equal(initial[0].shape[1], x.shape[1]), "the state must have the input's batch")
     each, finals = len(params) // (num_layers * directions), []
-    for layer in range(num_layers):
-        outputs = []
-        for number in range(layer * directions, (layer + 1) * directions):
-            state = [
-                net.reshape(net.along(t, 0, number, 1), (x.shape[1], t.shape[2])) for t in initial
-            ]
-            weights = iter(params[number * each : (number + 1) * each])
-            output, final = _run(net, x, state, weights, has_biases, bool(number % directions))
-            outputs.append(output)
-            finals.append([net.unsqueeze(t, 0) for t in final])
-        x = net.concat(outputs, 2)
+    for first in range(0, num_layers * directions, directions):
+        state = [
+            net.reshape(net.along(t, 0, first, directions), (directions, x.shape[1], t.shape[2]))
+            for t in initial
+        ]
+        own = params[first * each : (first + directions) * each]
+        weights = (net.concat([net.unsqueeze(w, 0) for w in own[i::each]], 0) for i in range(each))
+        x, final = _layer(net, x, state, weights, has_biases)
+        finals.append(final)
     states = [net.concat(parts, 0) for parts in zip(*finals, strict=True)]
     return [net.permute(x, (1, 0, 2)) if batch_first else x, *states]
 
 
-def _run(
-    net: Builder,
-    x: Tensor,
-    state: State,
-    weights: Iterator[Tensor],
-    has_biases: bool,
-    is_reversed: bool,
+def _layer(
+    net: Builder, x: Tensor, state: State, weights: Iterator[Tensor], has_biases: bool
 ) -> tuple[Tensor, list[Tensor]]:
+    """Both directions share one loop. They are the first axis of the state and of each weight."""
     of_input, of_state = next(weights), next(weights)
     input_bias, state_bias = (next(weights) if has_biases else None for _ in range(2))
-    projection = next(weights, None)
+    projection, (length, batch, width) = next(weights, None), x.shape
+    directions = of_input.shape[0]
 
     def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        product = net.matmul(x, net.permute(weight, (1, 0)))
-        return product if bias is None else product + bias
+        product = net.matmul(x, net.permute(weight, (0, 2, 1)))
+        return product if bias is None else product + net.unsqueeze(bias, 1)
 
     def step(given: Tensor, *state: Tensor) -> tuple[Tensor, State]:
         h, *rest = _CELLS[net.node.target](
@@ -121,4 +109,18 @@ def _run(
         h = h if projection is None else linear(h, projection)
         return h, [h, *rest]
 
-    return scan(net, linear(x, of_input, input_bias), step, *state, reverse=is_reversed)
+    def directions_of(steps: Tensor, flipped: int) -> list[Tensor]:
+        """Of [length, directions, batch, width], each direction's part, one of them backwards."""
+        parts = (net.along(steps, 1, i, 1) for i in range(directions))
+        return [
+            net.along(t, 0, length - 1, length, -1) if i == flipped else t
+            for i, t in enumerate(parts)
+        ]
+
+    given = linear(net.reshape(x, (1, length * batch, width)), of_input, input_bias)
+    given = net.reshape(given, (directions, length, batch, given.shape[2]), (1, 0, 2, 3))
+    # A loop that runs forwards the builder unrolls, which at a batch of 1 it may never finish.
+    rows = net.concat(directions_of(given, flipped=0), 1)
+    outputs, final = scan(net, rows, step, *state, from_last=True)
+    joined = net.concat(directions_of(outputs, flipped=1), 3)
+    return net.reshape(joined, (length, batch, joined.shape[3])), final

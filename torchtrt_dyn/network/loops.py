@@ -57,15 +57,14 @@ def scan(
     rows: Tensor,
     step: Callable[..., tuple[Tensor, State]],
     *state: Tensor,
-    reverse: bool = False,
+    from_last: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    """`result[i], state = step(rows[i], *state)` for each row. Returns `result` and `state`."""
+    """`result[i], state = step(row, *state)` for the i-th row taken. Returns `result`, `state`."""
     loop, count = _Loop(net, state), net.scalar(rows.shape[0], torch.int32).itensor
     loop.add("trip_limit", count, trt.TripLimit.COUNT)
-    row = loop.add("iterator", rows.itensor, 0, reverse).get_output(0)
+    row = loop.add("iterator", rows.itensor, 0, from_last).get_output(0)
     result, following = step(replace(rows, itensor=row, shape=rows.shape[1:]), *loop.state)
-    order = trt.LoopOutput.REVERSE if reverse else trt.LoopOutput.CONCATENATE
-    stack = loop.add("loop_output", result.itensor, order, 0)
+    stack = loop.add("loop_output", result.itensor, trt.LoopOutput.CONCATENATE, 0)
     stack.set_input(1, count)
     stacked = net.tensor(stack.get_output(0), (rows.shape[0], *result.shape), result.dtype)
     return stacked, loop.close(following)
