@@ -47,7 +47,10 @@ def test_no_plan_unless_it_is_verified(fn, why, tmp_path):
     assert not os.listdir(tmp_path)
 
 
-def test_interrupt_inside_the_builder_is_not_lost(monkeypatch):
+def test_interrupt_inside_the_builder_is_not_lost(monkeypatch, request):
+    # A shell starts a job in the background with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     build = trt.Builder.build_serialized_network
 
     def interrupted(*args):
@@ -83,3 +86,31 @@ def test_the_users_program_stays_where_it_is():
     assert not any(
         x.is_meta for x in (*program.state_dict.values(), *examples, *program.example_inputs[0])
     )
+
+
+class NeedsNoDefault(torch.nn.Module):
+    def forward(self, x):
+        y = torch.nn.functional.pad(x, (1, 2), value=3).cumsum(1) * 0.5
+        return y.sort(1).values, torch.nn.functional.interpolate(x[None], scale_factor=1.5)
+
+
+def test_a_default_device_other_than_the_cpu():
+    """With no GPU, "meta" stands in: a constant that is made there has no values either."""
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "meta")
+    try:
+        report = torchtrt_dyn.check(NeedsNoDefault(), [ranged((1, 2, 3), (4, 6, 9))])
+    finally:
+        torch.set_default_device(None)
+    assert report.ok, report
+
+
+def test_a_stray_index_never_reaches_the_device():
+    """On a GPU it would be an assertion, which ends all further use of CUDA."""
+    from torchtrt_dyn.checking.reference import Reference
+
+    model, devices = torch.nn.Embedding(5, 2), []
+    program = torchtrt_dyn.export(model, [ranged((1, 2, 3), dtype=torch.int64)])
+    model.register_forward_pre_hook(lambda _, args: devices.append(args[0].device))
+    with pytest.raises(IndexError, match="out of range"):
+        Reference(model, program, torch.device("cuda"))(torch.tensor([1, 7]))
+    assert devices == [torch.device("cpu")]

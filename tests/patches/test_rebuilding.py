@@ -107,3 +107,22 @@ def test_writes_are_kept(built):
     model, x = Counting(), torch.ones(3, device=DEVICE)
     engine = for_tensorrt(model, freeze_weights=True)
     assert [engine(x)[0].item() for _ in range(2)] == [3, 6] and model.count == 2 and x[0] == 4
+
+
+def test_a_size_is_an_integer_after_a_graph_break(built):
+    def fn(x):
+        y = x.repeat(2)
+        n = y.shape[0] // 3
+        torch._dynamo.graph_break()
+        return y.clamp(min=0, max=n), n
+
+    x = torch.arange(7.0, device=DEVICE)
+    assert_same(for_tensorrt(fn, dynamic=True)(x), fn(x))
+
+
+def test_an_axis_is_no_input_of_its_own(built):
+    def fn(x):
+        return nn.functional.pad(x, (0, -x.shape[-1] % 4))
+
+    assert_same(for_tensorrt(fn, dynamic=True)(x := image()), fn(x))
+    assert DEVICE != CPU or len(built.engines[0].input_specs) == 1

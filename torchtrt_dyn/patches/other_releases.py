@@ -31,6 +31,7 @@ def hooks() -> list[Hook]:
             _reading_sizes_from_tensors,
             _pooling_without_guards,
             _describing_open_ranges,
+            _describing_complex_inputs,
         ]
     if RELEASE < (2, 15):
         return []
@@ -107,3 +108,13 @@ def _describing_open_ranges() -> AbstractContextManager[object]:
         return {"min": None, "opt": size.node.hint, "max": None} if is_open else stock(size)
 
     return patch.object(owner, "extract_var_range_info", describe)
+
+
+def _describing_complex_inputs() -> AbstractContextManager[object]:
+    """`Input` has no complex dtype. An engine is given the two parts."""
+    stock = backends.prepare_inputs
+
+    def prepare(inputs: Any, **options: Any) -> Any:
+        return stock([torch.view_as_real(x) if x.is_complex() else x for x in inputs], **options)
+
+    return patch.object(backends, "prepare_inputs", prepare)

@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from torch.fx import GraphModule, Node
 
-from .._compat import ConverterRegistry, TRTPartitioner, backends, compiler
+from .._compat import ConverterRegistry, TRTPartitioner, backends, compiler, pytree
 from ..conversion.support import is_left_to_pytorch
 from ..graph.editing import insert_before
 from ..graph.nodes import cannot_cross_engines, is_size, traced
@@ -65,11 +66,13 @@ def passing_sizes_as_integers() -> Iterator[None]:
     """An engine returns a size as a tensor of one element, which many operators do not take."""
 
     def mending(stock: Callable[..., GraphModule]) -> Callable[..., GraphModule]:
-        def compile_module(*args: Any, **kwargs: Any) -> GraphModule:
-            compiled = stock(*args, **kwargs)
+        def compile_module(module: GraphModule, *args: Any, **kwargs: Any) -> GraphModule:
+            results = pytree.tree_leaves(module.graph.output_node().args)
+            compiled = stock(module, *args, **kwargs)
             for name, part in compiled.named_children():
                 if isinstance(part, GraphModule) and "_run_on_acc" not in name:
                     _read_sizes(part)
+            _return_sizes(compiled, [isinstance(traced(x), torch.SymInt) for x in results])
             return compiled
 
         return compile_module
@@ -90,3 +93,15 @@ def _read_sizes(part: GraphModule) -> None:
         for user in users:
             user.replace_input_with(node, size)
     part.recompile()
+
+
+def _return_sizes(module: GraphModule, are_sizes: list[bool]) -> None:
+    """After a graph break, the model goes on with these."""
+    if not any(are_sizes):
+        return
+    output = module.graph.output_node()
+    results, nesting = pytree.tree_flatten(output.args)
+    for index in (index for index, is_size in enumerate(are_sizes) if is_size):
+        results[index] = insert_before(output, operator.index, results[index], value=None)
+    output.args = nesting.unflatten(results)
+    module.recompile()

@@ -3,6 +3,7 @@
 Each holds Dynamo's own lock, so no other thread traces while a patch is in place.
 """
 
+import gc
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -36,10 +37,21 @@ is_own_export = ContextVar("is_own_export", default=False)
 @contextmanager
 def tracing_for_tensorrt(*more: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
     with compile_lock, ExitStack() as stack:
-        for change in () if _is_inside.get() else (inferring_shapes_over_ranges, *more):
+        for change in () if _is_inside.get() else (_collecting_rarely, inferring_shapes_over_ranges, *more):
             stack.enter_context(change())
         with setting(_is_inside, True):
             yield
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Tracing makes millions of objects, and would spend a tenth of its time on their garbage."""
+    first, *others = gc.get_threshold()
+    gc.set_threshold(first and max(first, 100_000), *others)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *others)
 
 
 @contextmanager

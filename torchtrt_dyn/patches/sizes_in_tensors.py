@@ -60,6 +60,8 @@ class SizesInTensors(TorchFunctionMode):
         is_read = func in (torch.Tensor.__bool__, torch.Tensor.item)
         if is_read and args[0].dtype in _EXACT and (value := self._value(args[0])) is not None:
             return value if name == "item" else _truth(value)
+        if name in ("getitem", "setitem"):
+            args = (args[0], self._with_sizes(args[1]), *args[2:])
         result = func(*args, **(kwargs or {}))
         if isinstance(result, FakeTensor) and not result.ndim and result not in self._values:
             operands = args[:1] if name in _KEEPING else [*args, *(kwargs or {}).values()]
@@ -67,6 +69,15 @@ class SizesInTensors(TorchFunctionMode):
             if values and all(value is not None for value in values) and not result._version:
                 self._note(result, _result(name, values, result.dtype))
         return result
+
+    def _with_sizes(self, index: Any) -> Any:
+        """PyTorch 2.11 would fix a slice's bound that is a tensor."""
+        if isinstance(index, tuple):
+            return tuple(map(self._with_sizes, index))
+        if not isinstance(index, slice):
+            return index
+        bounds = ((n, self._value(n)) for n in (index.start, index.stop, index.step))
+        return slice(*(value if isinstance(value, torch.SymInt) else n for n, value in bounds))
 
     def _note(self, x: FakeTensor, value: Any) -> None:
         if value is not None:
