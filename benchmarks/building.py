@@ -2,7 +2,7 @@
 
 import tracemalloc
 from collections.abc import Callable, Iterable
-from functools import partial
+from itertools import product
 from statistics import geometric_mean
 
 import torch
@@ -13,7 +13,7 @@ from testbed.cost import Cost, measuring
 from testbed.foldable import FOLDABLE
 from testbed.rows import Case, case, compiled
 
-from .attempts import ONE_ENGINE, Attempt, Pair, attempt_both, attempt_case, side
+from .attempts import ONE_ENGINE, Attempt, Pair, attempt, attempt_case, side
 from .processes import in_own_processes
 from .results import Result, Target
 
@@ -50,16 +50,18 @@ def models(on_step: Progress, pattern: str = "") -> Result:
     from . import zoo  # Only some parts need the model libraries.
 
     names = [model.name for model in zoo.matching(pattern)]
-    pairs = in_own_processes(_attempt_model, names, on_step)
-    return against_stock("Models", dict(zip(names, pairs, strict=True)))
+    found = in_own_processes(_attempt_model, list(product(names, Pair._fields)), on_step)
+    died = Attempt("crashes", 0, Cost())
+    pairs = {name: Pair(*(found[name, who] or died for who in Pair._fields)) for name in names}
+    return against_stock("Models", pairs)
 
 
-def _attempt_model(name: str) -> Pair:
+def _attempt_model(name: str, who: str) -> Attempt:
     from . import zoo
 
-    model = next(model for model in zoo.MODELS if model.name == name)
+    model = zoo.named(name)
     eager = model.load()
-    return attempt_both(partial(model.export, eager), eager, **model.settings)
+    return attempt(model.export(eager), eager, who == "stock", **model.settings)
 
 
 def against_stock(title: str, pairs: dict[str, Pair]) -> Result:
@@ -80,13 +82,13 @@ def against_stock(title: str, pairs: dict[str, Pair]) -> Result:
     return Result(title, rows, [Target(name, count, 0) for name, count in counts.items()])
 
 
-def _columns(who: str, attempt: Attempt) -> dict[str, object]:
+def _columns(who: str, found: Attempt) -> dict[str, object]:
     figures = {"layers": "layers", "kernels": "kernels", "bytes": "activation_bytes"}
-    is_built = attempt.verdict == ONE_ENGINE
+    is_built = found.verdict == ONE_ENGINE
     costs = {
-        name: getattr(attempt.cost, field) if is_built else None for name, field in figures.items()
+        name: getattr(found.cost, field) if is_built else None for name, field in figures.items()
     }
-    return {f"{who} {name}": value for name, value in ({"result": attempt.verdict} | costs).items()}
+    return {f"{who} {name}": value for name, value in ({"result": found.verdict} | costs).items()}
 
 
 def folding(on_step: Progress) -> Result:

@@ -1,29 +1,42 @@
-"""Measuring each model in a process of its own, so that none profits from another's caches."""
+"""Taking each measurement in a process of its own, so that none profits from another's caches."""
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator, Sequence
+import signal
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 import torch
 
 from testbed.rows import CPU, DEVICE
 
+Job = tuple[str, str]  # A model's name, and who takes it.
+
 
 def in_own_processes(
-    measure: Callable[[str], Any], names: Sequence[str], on_step: Callable[[str], None]
-) -> Iterator[Any]:
-    """A core for each. On a GPU they run in this process, because CUDA does not survive a fork."""
+    measure: Callable[[str, str], Any], jobs: Sequence[Job], on_step: Callable[[str], None]
+) -> dict[Job, Any]:
+    """A core for each, and None for one that dies. On a GPU they run here: CUDA takes no fork."""
 
-    def run(name: str) -> Any:
-        on_step(name)
+    def run(job: Job) -> Any:
+        on_step(": ".join(job))
         if DEVICE != CPU:
-            return measure(name)
+            return measure(*job)
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-            return process.submit(measure, name).result()
+            try:
+                return process.submit(measure, *job).result()
+            except BrokenProcessPool:
+                return None
 
     torch.set_num_threads(1)
-    jobs = int(os.environ.get("JOBS", os.cpu_count() or 1)) if DEVICE == CPU else 1
-    with ThreadPoolExecutor(jobs) as pool:
-        yield from pool.map(run, names)
+    cores = int(os.environ.get("JOBS", os.cpu_count() or 1)) if DEVICE == CPU else 1
+    with ThreadPoolExecutor(cores) as pool:
+        return dict(zip(jobs, pool.map(run, jobs), strict=True))
+
+
+def end_after(seconds: int) -> None:
+    """Have a measurement's own process die if it takes longer."""
+    if multiprocessing.parent_process():
+        signal.alarm(seconds)

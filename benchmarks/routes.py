@@ -1,9 +1,11 @@
 """One model by each route to an engine: the pack's export, `torch.compile`, and ONNX."""
 
+import io
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ import torch
 import torchtrt_dyn
 from testbed.cost import measuring
 from testbed.rows import DEVICE
+from torchtrt_dyn.checking.comparison import Verdict, compare
 from torchtrt_dyn.checking.engines import compiling
 from torchtrt_dyn.errors import summary
 from torchtrt_dyn.exporting.api import compile_program
@@ -19,9 +22,10 @@ from torchtrt_dyn.graph.input_sizes import profiles_of
 
 from . import onnx_route
 from .building import Progress
-from .processes import in_own_processes
+from .processes import end_after, in_own_processes
 from .results import Result, Target
 
+_MOST_SECONDS_FOR_ONNX = 150
 _SETTINGS = {"min_block_size": 1, "pass_through_build_failures": True}
 
 # Route and peer, then the most that the route may take of the peer's kernels and memory.
@@ -37,6 +41,7 @@ class Arrival:
     kernels: int | None = None
     bytes: int | None = None
     seconds: float | None = None
+    engines: int | None = None
     failure: str | None = None
 
 
@@ -51,6 +56,7 @@ def _arriving() -> Iterator[Arrival]:
             return
     arrival.seconds = time.perf_counter() - start
     arrival.kernels, arrival.bytes = cost.kernels, cost.activation_bytes
+    arrival.engines = len(cost.builds)
 
 
 def tensors(model: Any, end: str) -> list[torch.Tensor]:
@@ -93,18 +99,27 @@ def compiled(model: Any, eager: torch.nn.Module, has_ranges: bool, **options: An
 
 
 def by_compile(model: Any, eager: torch.nn.Module, has_ranges: bool) -> Arrival:
-    with _arriving() as arrival, compiling(DEVICE):
-        compiled(model, eager, has_ranges, freeze_weights=True)
+    # transformers sets itself up in a model's first call, in a way that would break the graph.
+    expected = eager(*tensors(model, "opt"))
+    with _arriving() as arrival, compiling(DEVICE) as compilation:
+        module = compiled(model, eager, has_ranges, freeze_weights=True)
+        with torch.no_grad():
+            outcome = compare(module(*tensors(model, "opt")), expected, 1e-2)
+        if outcome.verdict is not Verdict.AGREES:
+            raise RuntimeError(outcome.detail)
+        if len(compilation.engines) == 1:
+            _require_one(compilation)
     return arrival
 
 
 def parsed_onnx(model: Any, eager: torch.nn.Module) -> onnx_route.Parsed:
     request = Request(eager, model.inputs(), None, model.equal, model.multiple_of)
-    with torchtrt_dyn.disabled():
+    with torchtrt_dyn.disabled(), redirect_stderr(io.StringIO()):
         return onnx_route.export(eager, request)
 
 
 def by_onnx(model: Any, eager: torch.nn.Module) -> Arrival:
+    end_after(_MOST_SECONDS_FOR_ONNX)
     with _arriving() as arrival:
         parsed = parsed_onnx(model, eager)
         onnx_route.build(parsed, model.inputs())
@@ -127,29 +142,36 @@ _ROUTES: dict[str, Callable[..., Arrival]] = {
 }
 
 
-def row_of(name: str) -> dict[str, Any]:
+def _arrival(name: str, route: str) -> Arrival:
     from . import zoo
 
-    model = next(model for model in zoo.MODELS if model.name == name)
-    eager, row = model.load(), {"name": name}
-    for route, take in _ROUTES.items():
-        row |= {f"{route} {figure}": value for figure, value in vars(take(model, eager)).items()}
-    return row
+    model = zoo.named(name)
+    return _ROUTES[route](model, model.load())
 
 
 def routes(on_step: Progress, pattern: str = "") -> Result:
     from . import zoo  # Only some parts need the model libraries.
 
-    names = [model.name for model in zoo.matching(pattern)]
-    rows = list(in_own_processes(row_of, names, on_step))
-    return Result("Routes", rows, list(targets(rows)))
+    # What a route loads at its first use is not counted.
+    first = zoo.Model("first", lambda: torch.nn.Linear(2, 2), ((1, 2, 3), 2))
+    for take in _ROUTES.values():
+        take(first, first.load())
+    rows = {model.name: {"name": model.name} for model in zoo.matching(pattern)}
+    arrivals = in_own_processes(_arrival, list(product(rows, _ROUTES)), on_step)
+    for (name, route), arrival in arrivals.items():
+        figures = vars(arrival or Arrival(failure="crashes, or does not finish"))
+        rows[name] |= {f"{route} {figure}": value for figure, value in figures.items()}
+    return Result("Routes", list(rows.values()), list(targets(list(rows.values()))))
 
 
 def targets(rows: list[dict[str, Any]]) -> Iterator[Target]:
     for route in ("export", "ranges", "no ranges"):
         yield Target(f"{route}: failures", sum(bool(row[f"{route} failure"]) for row in rows), 0)
+    yield Target(
+        "torch.compile: several engines", sum((row["ranges engines"] or 0) > 1 for row in rows), 0
+    )
     for (route, peer), limits in _LIMITS.items():
-        both = [row for row in rows if row[f"{route} kernels"] and row[f"{peer} kernels"]]
+        both = [row for row in rows if row[f"{route} engines"] == row[f"{peer} engines"] == 1]
         for figure, limit in zip(("kernels", "bytes"), limits, strict=True):
             ratios = (max(r[f"{route} {figure}"], 1) / max(r[f"{peer} {figure}"], 1) for r in both)
             name = f"{route} against {peer}: {figure}, worst of {len(both)}"

@@ -20,6 +20,7 @@ _OF_ROUTES = (
         for figure in ("kernels", "bytes")
         for route in ("export", "ONNX", "ranges", "no ranges")
     ),
+    "ranges engines",
     "export seconds",
     "ONNX seconds",
 )

@@ -10,3 +10,7 @@ MODELS = [*vision.MODELS, *audio.MODELS, *text.MODELS, *detectors.MODELS]
 
 def matching(pattern: str) -> list[Model]:
     return [model for model in MODELS if re.search(pattern, model.name, re.IGNORECASE)]
+
+
+def named(name: str) -> Model:
+    return next(model for model in MODELS if model.name == name)

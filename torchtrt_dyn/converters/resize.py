@@ -81,7 +81,8 @@ def _resize(
     scaled = list(zip(x.shape[2:], factors, strict=True)) if factors else []
     # TensorRT steps by the ratio of the lengths. PyTorch steps by the factor, where it has one.
     steps_agree = grid == Grid.ALIGN_CORNERS or all(_is_whole(*pair) for pair in scaled)
-    if steps_agree and _builder_can_resize(net, x):
+    # TensorRT's layer takes up to ten kernels for a volume, where the gathers fuse into one.
+    if steps_agree and x.rank < 5 and _builder_can_resize(net, x):
         tie = "HALF_UP" if grid == Grid.HALF_PIXEL else "FLOOR"
         return spatial.resize(
             net,

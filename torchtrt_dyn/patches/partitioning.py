@@ -72,7 +72,9 @@ def passing_sizes_as_integers() -> Iterator[None]:
             for name, part in compiled.named_children():
                 if isinstance(part, GraphModule) and "_run_on_acc" not in name:
                     _read_sizes(part)
-            _return_sizes(compiled, [isinstance(traced(x), torch.SymInt) for x in results])
+            _return_sizes(
+                compiled, [i for i, x in enumerate(results) if isinstance(traced(x), torch.SymInt)]
+            )
             return compiled
 
         return compile_module
@@ -95,13 +97,13 @@ def _read_sizes(part: GraphModule) -> None:
     part.recompile()
 
 
-def _return_sizes(module: GraphModule, are_sizes: list[bool]) -> None:
+def _return_sizes(module: GraphModule, positions: list[int]) -> None:
     """After a graph break, the model goes on with these."""
-    if not any(are_sizes):
+    if not positions:
         return
     output = module.graph.output_node()
     results, nesting = pytree.tree_flatten(output.args)
-    for index in (index for index, is_size in enumerate(are_sizes) if is_size):
+    for index in positions:
         results[index] = insert_before(output, operator.index, results[index], value=None)
     output.args = nesting.unflatten(results)
     module.recompile()

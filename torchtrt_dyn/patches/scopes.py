@@ -37,7 +37,9 @@ is_own_export = ContextVar("is_own_export", default=False)
 @contextmanager
 def tracing_for_tensorrt(*more: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
     with compile_lock, ExitStack() as stack:
-        for change in () if _is_inside.get() else (_collecting_rarely, inferring_shapes_over_ranges, *more):
+        for change in (
+            () if _is_inside.get() else (_collecting_rarely, inferring_shapes_over_ranges, *more)
+        ):
             stack.enter_context(change())
         with setting(_is_inside, True):
             yield

@@ -49,7 +49,9 @@ def shuffle(layer: Layer, x: Tensor, shape: Tensor | None = None) -> Tensor:
 
 
 @evaluates("SQUEEZE")
-def squeeze(layer: Layer, x: Tensor, axes: Tensor) -> Tensor:
+def squeeze(layer: Layer, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    if axes is None:
+        return x.squeeze()
     require(all(x.shape[axis] == 1 for axis in axes.tolist()), f"cannot squeeze {x.shape}")
     return x.squeeze(axes.tolist())
 
