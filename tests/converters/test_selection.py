@@ -47,6 +47,9 @@ AFTER = {
     "arange": lambda y: torch.arange(y.shape[0], device=y.device) * 2,
     "again": lambda y: chosen(chosen(y + 1) - 1.5),
     "unique": lambda y: (y * 2).long().unique(return_inverse=True, return_counts=True),
+    "roll": lambda y: y.roll(2, 0).roll(1),
+    "unique rows": lambda y: y[:, 0, 0, :2].long().unique(True, True, True, dim=0),
+    "runs of rows": lambda y: y[:, 0, 0, :2].long().unique_consecutive(True, True, dim=0),
     "add rows": lambda y: weights(5).index_add(0, y[:, 1, 0, 0].abs().long() % 5, y[:, 0, 0, 0]),
 }
 ROWS = [

@@ -1,11 +1,14 @@
 """Operators whose results have a size that depends on values. The engine waits for each one."""
 
+from math import prod
+from typing import cast
+
 import torch
 from torch.fx import Node
 
 from ..conversion.registry import converter
-from ..graph.nodes import arguments, is_condition, is_size
-from ..network.builder import FILL, Builder
+from ..graph.nodes import arguments, is_condition, is_size, traced
+from ..network.builder import FILL, Builder, with_axis
 from ..network.ordering import first_few, search, sort, true_first, where_true
 from ..network.tensor import Reduce, Tensor
 from ..sizes.dim import Size, maximum
@@ -13,6 +16,8 @@ from ..sizes.intervals import INT64, Interval
 from .promotion import computes_plainly, computing, promoted
 
 aten = torch.ops.aten
+
+_LONGEST_ROW = 16  # Each column costs a sort.
 
 
 @computing(aten.nonzero.default, covers="nonzero, argwhere, where(mask)")
@@ -54,10 +59,10 @@ def item(net: Builder, x: Tensor) -> Size:
 
 
 def _runs(net: Builder, x: Tensor) -> list[Tensor]:
-    """Of a vector: each run's value, each element's run, and each run's length."""
-    (n,), (values,) = x.shape, promoted(net, x, to=x.dtype)
-    here = net.arange(n)
-    is_new = net.equal(here, 0) | ~net.equal(values, net.along(values, 0, -1, n, outside=FILL))
+    """Along the first axis: each run's value, each element's run, and each run's length."""
+    n, (values,) = x.shape[0], promoted(net, x, to=x.dtype)
+    here, differs = net.arange(n), ~net.equal(values, net.along(values, 0, -1, n, outside=FILL))
+    is_new = net.equal(here, 0) | net.reduce(Reduce.MAX, differs, *range(1, x.rank))
     starts, count = true_first(net, is_new)
     ends = net.where(here + 1 < count, net.along(starts, 0, 1, n, outside=FILL), n)
     firsts = first_few(net, starts, count)
@@ -86,16 +91,40 @@ def unique(
     return _as_asked(net, x, [values, inverse, counts], return_inverse, return_counts)
 
 
-@converter(
-    aten.unique_consecutive.default,
-    when=lambda node: computes_plainly(node) and arguments(node)["dim"] is None,
-    covers="unique_consecutive",
-)
+def _has_short_rows(node: Node) -> bool:
+    x, dim = traced(node.args[0]), arguments(node)["dim"]
+    width = prod(with_axis(x.shape, dim))
+    return computes_plainly(node) and isinstance(width, int) and 0 < width <= _LONGEST_ROW
+
+
+@converter(aten.unique_dim.default, when=_has_short_rows, covers="unique of short rows")
+def unique_rows(
+    net: Builder,
+    x: Tensor,
+    dim: int,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> list[Tensor]:
+    """Each sort keeps the order of ties, so the first column comes last."""
+    x = net.move_axis(x, dim, 0)
+    rows, order = net.reshape(x, (x.shape[0], prod(x.shape[1:]))), net.arange(x.shape[0])
+    for column in reversed(range(cast(int, rows.shape[1]))):
+        keys = net.gather(net.flatten(net.along(rows, 1, column, 1)), 0, order)
+        order = net.gather(order, 0, sort(net, keys, 0)[1])
+    values, numbers, counts = _runs(net, net.gather(x, 0, order))
+    return [net.move_axis(values, 0, dim), net.scatter_rows(numbers, order, numbers), counts]
+
+
+@converter(aten.unique_consecutive.default, when=computes_plainly, covers="unique_consecutive")
 def unique_consecutive(
     net: Builder,
     x: Tensor,
     return_inverse: bool = False,
     return_counts: bool = False,
-    dim: None = None,
+    dim: int | None = None,
 ) -> list[Tensor]:
-    return _as_asked(net, x, _runs(net, net.flatten(x)), return_inverse, return_counts)
+    if dim is None:
+        return _as_asked(net, x, _runs(net, net.flatten(x)), return_inverse, return_counts)
+    values, numbers, counts = _runs(net, net.move_axis(x, dim, 0))
+    return [net.move_axis(values, 0, dim), numbers, counts]

@@ -51,7 +51,7 @@ def _attention(
     is_causal: bool,
     scale: Any,
     enable_gqa: bool,
-) -> Tensor:
+) -> Any:
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     scale = 1 / torch.sym_sqrt(torch.sym_float(query.shape[-1])) if scale is None else scale

@@ -64,13 +64,13 @@ def _pool(
     )
 
 
-def _paste(masks: Tensor, boxes: Tensor, image_shape: Sequence[Any], padding: int = 1) -> Tensor:
+def _paste(masks: Tensor, boxes: Tensor, image_shape: Sequence[Any], padding: int = 1) -> Any:
     """Resizing a mask into its box is a matrix product along each axis."""
     heads = import_module("torchvision.models.detection.roi_heads")
     masks, scale = heads.expand_masks(masks, padding)
     corners = heads.expand_boxes(boxes, scale).long()
 
-    def weights(axis: int) -> Tensor:
+    def weights(axis: int) -> Any:
         first, last, side = corners[:, 1 - axis, None], corners[:, 3 - axis, None], masks.shape[-1]
         pixels = torch.arange(image_shape[axis], device=masks.device)
         at = (pixels - first + 0.5) * (side / (last - first + 1).clamp(min=1)) - 0.5

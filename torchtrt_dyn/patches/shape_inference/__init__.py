@@ -36,7 +36,7 @@ _COMPOSITES: dict[Any, Any] = {
     **COMPOSITES,
     **dict.fromkeys(recurrent.OPERATORS, recurrent.recurrent),
 }
-_KEPT_WHOLE = aten.affine_grid_generator.default, *recurrent.OPERATORS
+_KEPT_WHOLE = aten.affine_grid_generator.default, aten.roll.default, *recurrent.OPERATORS
 
 
 @contextmanager
@@ -47,6 +47,7 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         aten.masked_select.default: partial(
             counts.masked_select, FAKE_KERNELS[aten.masked_select.default]
         ),
+        aten.roll.default: counts.roll,
         aten.slice.Tensor: partial(open_slices.slice_, FAKE_KERNELS[aten.slice.Tensor]),
         aten.view.default: partial(views.view, FAKE_KERNELS[aten.view.default]),
         aten._unsafe_view.default: partial(views.view, FAKE_KERNELS[aten._unsafe_view.default]),

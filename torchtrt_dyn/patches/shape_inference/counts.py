@@ -19,3 +19,9 @@ def masked_select(stock: Any, mode: Any, op: Any, x: torch.Tensor, mask: torch.T
     with mode:
         x = x.new_empty(torch.broadcast_shapes(x.shape, mask.shape))
     return stock(mode, op, x, mask)
+
+
+def roll(mode: Any, op: Any, x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
+    """PyTorch's own branches on whether the tensor is empty. It must not be decomposed."""
+    with mode:
+        return x.new_empty(x.shape)
