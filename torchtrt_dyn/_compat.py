@@ -163,6 +163,7 @@ RELEASE = Version(torch_tensorrt.__version__).release[:2]
 
 # Earlier runtimes bind an empty output to null, pass an integer at rank 0, and ignore a failed run.
 REPORTS_FAILED_RUNS = BINDS_EMPTY_OUTPUTS = BINDS_INTEGERS_AT_THEIR_RANK = RELEASE >= (2, 15)
+RETURNS_SIZES_AS_NUMBERS = RELEASE >= (2, 15)
 
 # Plain TensorRT and earlier releases take every int8 or fp8 tensor for a quantized one.
 MOVES_INT8_AND_FP8 = IS_RTX and Version(trt.__version__) >= Version("1.5")

@@ -13,7 +13,7 @@ from .._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, conversion
 from ..errors import EngineError
 from .gpus import aim_at
 from .network import Network
-from .runtime import bound_inputs, returned_outputs
+from .runtime import bound_inputs, returned_outputs, with_numbers
 
 
 class CpuEngine(torch.nn.Module):
@@ -41,9 +41,10 @@ class CpuEngine(torch.nn.Module):
         self._context = interpreter.ctx  # It keeps the weights alive.
         self.network = Network(interpreter.ctx.net, interpreter.ctx.weight_refit_map)
 
-    def forward(self, *inputs: torch.Tensor | int) -> torch.Tensor | tuple[torch.Tensor, ...]:
+    def forward(self, *inputs: torch.Tensor | int) -> Any:
         bound = bound_inputs(self.network.inputs, self.input_specs, inputs, self._profile)
         outputs = returned_outputs(self.network.evaluate(bound), self.requires_output_allocator)
+        outputs = with_numbers(outputs, self.symbolic_shape_expressions)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def set_optimization_profile(self, profile: int | str | None) -> None:

@@ -5,7 +5,12 @@ from typing import Any
 
 import torch
 
-from .._compat import BINDS_EMPTY_OUTPUTS, BINDS_INTEGERS_AT_THEIR_RANK, trt
+from .._compat import (
+    BINDS_EMPTY_OUTPUTS,
+    BINDS_INTEGERS_AT_THEIR_RANK,
+    RETURNS_SIZES_AS_NUMBERS,
+    trt,
+)
 from ..errors import EngineError
 from ..graph.input_sizes import profiles_of
 from ..network.dtypes import TO_TORCH
@@ -52,6 +57,14 @@ def returned_outputs(outputs: list[torch.Tensor], has_allocator: bool) -> list[t
     if BINDS_EMPTY_OUTPUTS or has_allocator or all(x.numel() for x in outputs):
         return outputs
     return [_uninitialised(x) for x in outputs]
+
+
+def with_numbers(outputs: list[torch.Tensor], shapes: Any) -> list[Any]:
+    """`shapes` is Torch-TensorRT's record of an engine's inputs and outputs."""
+    if not (RETURNS_SIZES_AS_NUMBERS and shapes):
+        return outputs
+    numbers = {index for index, shape in enumerate(shapes["outputs"]) if shape.get("is_scalar")}
+    return [x.item() if index in numbers else x for index, x in enumerate(outputs)]
 
 
 def _uninitialised(x: torch.Tensor) -> torch.Tensor:

@@ -21,8 +21,10 @@ def tracing_codecs() -> AbstractContextManager[object]:
 def _pad(x: torch.Tensor, paddings: Any, mode: str = "zero", value: float = 0.0) -> torch.Tensor:
     """Zeros lengthen a signal that is too short to reflect, and are cut off again."""
     amounts: list[Any] = [n.item() if isinstance(n, torch.Tensor) else n for n in paddings]
-    lacking = [n + 1 - x.shape[-1] for n in amounts if not statically_known_true(n < x.shape[-1])]
+    lacking: Any = [
+        n + 1 - x.shape[-1] for n in amounts if not statically_known_true(n < x.shape[-1])
+    ]
     if mode != "reflect" or not lacking:
         return F.pad(x, amounts, mode, value)
-    extra = reduce(torch.sym_max, lacking, 0)
+    extra: Any = reduce(torch.sym_max, [0, *lacking])
     return F.pad(F.pad(F.pad(x, (0, extra)), amounts, mode), (0, -extra))
