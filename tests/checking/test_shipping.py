@@ -13,7 +13,7 @@ from torchtrt_dyn.checking import files
 
 pytestmark = pytest.mark.skipif(not IS_RTX, reason="only TensorRT-RTX builds for a named GPU")
 
-MODEL, ROWS = torch.nn.Linear(4, 3), [ranged((1, 2, 3), 4)]
+MODEL, ROWS = torch.nn.Linear(4, 3).half(), [ranged((1, 2, 3), 4, dtype=torch.half)]
 
 
 def test_plan_for_named_gpus(tmp_path):
@@ -24,6 +24,7 @@ def test_plan_for_named_gpus(tmp_path):
         assert all(
             text in report for text in (*names, trt.__version__, "[1, 4] to [3, 4]", "[-1, 3]")
         )
+        assert ("no float32 matrix product" in report) == (names == ["sm_75"])
         report.save_engine(tmp_path / "model.plan")
         plans.append((tmp_path / "model.plan").read_bytes())
     assert plans[0] != plans[1] and os.listdir(tmp_path) == ["model.plan"]

@@ -19,6 +19,10 @@ from .plans import Binding
 
 _COLORS = {Verdict.AGREES: "green", Verdict.NOT_VERIFIED: "yellow"}
 _TENSORRT = f"{'TensorRT-RTX' if IS_RTX else 'TensorRT'} {trt.__version__}"
+_ON_TURING = (
+    "On sm_75, TensorRT-RTX runs no float32 matrix product, 3-D convolution or bfloat16, "
+    "though its builder may take them. Use float16 there."
+)
 
 
 @dataclass
@@ -69,7 +73,7 @@ class Findings:
         if not self.gpu and "sm_75" not in self.gpus:
             title += " It does not run on a 20-series card (sm_75)."
         lines = [*(f"  input {x}" for x in inputs), *(f"  output {x}" for x in outputs)]
-        return [title, *lines] if self.plans else []
+        return [title, *lines] * bool(self.plans) + [_ON_TURING] * (IS_RTX and "sm_75" in self.gpus)
 
     def __rich__(self) -> Group:
         runs = display.table("inputs", "against eager", "")
