@@ -126,3 +126,19 @@ def test_an_axis_is_no_input_of_its_own(built):
 
     assert_same(for_tensorrt(fn, dynamic=True)(x := image()), fn(x))
     assert DEVICE != CPU or len(built.engines[0].input_specs) == 1
+
+
+def test_a_buffer_that_is_assigned_to_itself_causes_no_new_build(built):
+    class Centring(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mean", torch.ones(1, device=DEVICE))
+
+        def forward(self, x):
+            self.mean = self.mean.type_as(x)
+            return x - self.mean
+
+    engine, x = for_tensorrt(model := Centring(), freeze_weights=True), image()
+    for _ in range(3):
+        assert_same(engine(x), x - 1)
+    assert len(built.engines) == 1 and not list(model.parameters())

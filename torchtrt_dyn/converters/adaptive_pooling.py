@@ -1,6 +1,8 @@
 """Adaptive pooling: bin `i` of `m` covers `floor(i * n / m)` up to `ceil((i + 1) * n / m)`."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch.fx import Node
@@ -52,6 +54,7 @@ def adaptive_max_pool(net: Builder, x: Tensor, output_size: Sequence[Size]) -> l
 
 
 def _pool(net: Builder, x: Tensor, sizes: Sequence[Size], op: trt.ReduceOperation) -> Tensor:
+    uneven = {}
     for axis, bins in enumerate(sizes, start=x.rank - len(sizes)):
         n = x.shape[axis]
         net.require(less(0, n), "a pooled axis must not be empty")
@@ -63,8 +66,8 @@ def _pool(net: Builder, x: Tensor, sizes: Sequence[Size], op: trt.ReduceOperatio
             even = net.reshape(x, with_axis(x.shape, axis, groups, n // groups))
             x = net.along(net.reduce(op, even, axis + 1), axis, 0, bins)
         else:
-            x = _pool_unevenly(net, x, axis, bins, op)
-    return x
+            uneven[axis] = bins
+    return _pool_unevenly(net, x, uneven, op) if uneven else x
 
 
 def _bins(net: Builder, n: Size, bins: Size) -> tuple[Tensor, Tensor]:
@@ -76,14 +79,23 @@ def _bins(net: Builder, n: Size, bins: Size) -> tuple[Tensor, Tensor]:
 
 
 def _pool_unevenly(
-    net: Builder, x: Tensor, axis: int, bins: Size, op: trt.ReduceOperation
+    net: Builder, x: Tensor, bins: dict[int, Size], op: trt.ReduceOperation
 ) -> Tensor:
-    (positions, last), trailing = _bins(net, x.shape[axis], bins), (1,) * (x.rank - axis - 1)
-    # A narrower bin repeats its last element, which changes no maximum.
-    values = net.gather(x, axis, net.minimum(positions, last))
+    """Each axis becomes its bins and their elements. One reduction for all takes fewest kernels."""
+    inner, repeats, counts = [], [], []
+    for axis in sorted(bins, reverse=True):
+        (positions, last), trailing = (
+            _bins(net, x.shape[axis], bins[axis]),
+            [1] * (x.rank - axis - 1),
+        )
+        # A narrower bin repeats its last element, which changes no maximum.
+        x = net.gather(x, axis, net.minimum(positions, last))
+        inner.append(axis + 1 - x.rank)
+        if op == Reduce.AVG:
+            repeats.append(net.reshape(positions > last, (*positions.shape, *trailing)))
+            count = net.cast(last - net.along(positions, 1, 0, 1) + 1, x.dtype)
+            counts.append(net.reshape(count, (*count.shape, *trailing)))
     if op == Reduce.MAX:
-        return net.reduce(op, values, axis + 1)
-    is_repeat = net.reshape(positions > last, (*positions.shape, *trailing))
-    counts = net.cast(last - net.along(positions, 1, 0, 1) + 1, x.dtype)
-    total = net.reduce(Reduce.SUM, net.where(is_repeat, 0, values), axis + 1)
-    return total / net.reshape(counts, (bins, *trailing))
+        return net.reduce(op, x, *inner)
+    shares = x / reduce(operator.mul, counts)
+    return net.reduce(Reduce.SUM, net.where(reduce(operator.or_, repeats), 0, shares), *inner)

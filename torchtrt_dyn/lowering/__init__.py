@@ -2,6 +2,7 @@
 
 from ..graph.limits import refuse_huge_tensors
 from .attention import fit_attention_to_its_layer
+from .batch_norm_folding import fold_batch_norms
 from .branches import inline_branches
 from .complex_numbers import split_complex_tensors
 from .high_rank import merge_high_rank_detours
@@ -18,6 +19,8 @@ BEFORE_STOCK = [
     split_complex_tensors,
     fit_attention_to_its_layer,
 ]
+# A refit looks for each weight as the model has it.
+UNLESS_REFITTABLE = [fold_batch_norms]
 AFTER_STOCK = [
     copy_inputs_that_are_all_of_the_outputs,
     compute_masked_rows_in_place,

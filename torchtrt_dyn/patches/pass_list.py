@@ -8,7 +8,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 from .._compat import ATEN_POST_LOWERING_PASSES
-from ..lowering import AFTER_STOCK, BEFORE_STOCK
+from ..lowering import AFTER_STOCK, BEFORE_STOCK, UNLESS_REFITTABLE
 from ..lowering.complex_numbers import is_complex_only_at_the_edges
 
 # The graphs on which some of stock's passes still run.
@@ -54,7 +54,7 @@ def _before_stock(module: GraphModule, settings: Any) -> GraphModule:
 
 
 def _after_stock(module: GraphModule, settings: Any) -> GraphModule:
-    return _rewritten(module, AFTER_STOCK)
+    return _rewritten(module, UNLESS_REFITTABLE * settings.immutable_weights + AFTER_STOCK)
 
 
 def _rewritten(module: GraphModule, passes: Any) -> GraphModule:

@@ -21,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from .._compat import backends, compile_lock, fake_mode_of, unset_fake_temporarily
 from ..graph.growth import Growth
 from ..graph.input_sizes import name_as_dynamo_does
+from ..graph.nodes import is_dynamic
 from ..lowering.freezing import freeze
 from ..lowering.integer_inputs import read_sizes_from_tensors
 from ..lowering.writes import forbid_aliasing
@@ -34,13 +35,16 @@ _steps: Counter[int] = Counter()
 
 def weights_among_inputs(graph: GraphModule) -> set[Node]:
     """The parameters and buffers of Dynamo's graph whose changes PyTorch counts."""
+    # With `self.mean = self.mean.type_as(x)`, each call would replace the weight, and build again.
+    results = [node.meta.get("example_value") for node in graph.graph.output_node().all_input_nodes]
 
     def is_weight(node: Node) -> bool:
         value: Any = getattr(node.meta.get("grapharg"), "example", None)
         is_static = getattr(value, "_dynamo_static_input_type", None) is not None
         if not (isinstance(value, torch.nn.Parameter) or is_static) or value.is_inference():
             return False
-        return all(isinstance(n, int) for n in node.meta["example_value"].shape)
+        example = node.meta["example_value"]
+        return not (is_dynamic(example) or any(example is result for result in results))
 
     return set(filter(is_weight, graph.graph.find_nodes(op="placeholder")))
 
