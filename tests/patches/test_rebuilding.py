@@ -75,6 +75,22 @@ def test_weight_norm_does_not_split(built, owner, freezes):
     assert len(built.engines) == 1
 
 
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_float_that_changes_is_never_stale(built, dynamic):
+    engine, x = for_tensorrt(lambda x, least: x >= least, dynamic), image()
+    for least in (0.2, 0.4, 0.6, 0.8):
+        assert_same(engine(x, least), x >= least)
+
+
+def test_the_item_of_an_input_is_read_at_each_call(built):
+    def fn(x, n):
+        return x * n.item()
+
+    engine, x = torch.compile(fn, backend="tensorrt", fullgraph=True, options=SETTINGS), image()
+    for n in (2, 3, 4):
+        assert_same(engine(x, torch.tensor(n, device=DEVICE)), x * n)
+
+
 def test_profile_grows_a_thousandfold_in_few_builds(built):
     engine = for_tensorrt(lambda x: x.flip(0) + 1, dynamic=True)
     for n in (int(10 * 1.3**k) for k in range(28)):

@@ -107,26 +107,11 @@ def relax_marked_ranges(output: Any) -> None:
             constraints[:] = [None] * len(constraints)
 
 
-def keeping_copies() -> AbstractContextManager[object]:
-    """Torch-TensorRT 2.14 drops `.clone()` and `.contiguous()` before it traces.
+def reading_values_anew() -> AbstractContextManager[object]:
+    """From 2.14 on, stock builds the example's value in for an input's `.item()`, with no guard.
 
-    Assigning to the copy then changes the original too, and `.contiguous().view()` fails.
+    The same step drops `.clone()`, so that assigning to a copy changes the original too.
     """
-    stock = getattr(backends, "fold_get_attr_item_calls", None)
-    if stock is None:
+    if not hasattr(backends, "fold_get_attr_item_calls"):
         return nullcontext()
-
-    def fold(graph: GraphModule, *args: Any) -> GraphModule:
-        # Only to fold `.item()` does it need to see through a copy.
-        def ends_in_item(node: torch.fx.Node) -> bool:
-            is_copy = node.target in ("clone", "contiguous", "detach")
-            return node.target == "item" or (is_copy and all(map(ends_in_item, node.users)))
-
-        copies = [node for node in graph.graph.nodes if node.target in ("clone", "contiguous")]
-        for node in copies:
-            if node.op == "call_method" and not ends_in_item(node):
-                node.op, node.target = "call_function", getattr(torch.Tensor, node.target)
-        folded: GraphModule = stock(graph, *args)
-        return folded
-
-    return patch.object(backends, "fold_get_attr_item_calls", fold)
+    return patch.object(backends, "fold_get_attr_item_calls", lambda graph, *_: graph)

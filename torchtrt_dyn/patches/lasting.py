@@ -26,7 +26,7 @@ def hooks(export: Callable[..., ExportedProgram]) -> list[Hook]:
         scopes.around_export,
         scopes.around_dynamo,
         scopes.around_lowering,
-        compile_backend.keeping_copies,
+        compile_backend.reading_values_anew,
         compile_backend.tracing_like_export,
         compile_backend.rebuilding_on_demand,
         partial(programs.exporting_with, export),

@@ -91,17 +91,16 @@ def around_dynamo() -> AbstractContextManager[object]:
         wrapper = innermost_backend(translator.output.compiler_fn)
         if inspect.getmodule(getattr(wrapper, "compiler_fn", wrapper)) is not backends:
             return stock(translator)
-        with tracing_for_tensorrt(
-            selecting_in_dynamo, asserting_ratios, _allowing_recurrent_layers
-        ):
+        with tracing_for_tensorrt(selecting_in_dynamo, asserting_ratios, _configuring_dynamo):
             stock(translator)
         relax_marked_ranges(translator.output)
 
     return patch.object(InstructionTranslator, "run", run)
 
 
-def _allowing_recurrent_layers() -> Any:
-    return torch._dynamo.config.patch(allow_rnn=True)
+def _configuring_dynamo() -> Any:
+    """An engine takes no Python float, so each value of one is traced as a constant."""
+    return torch._dynamo.config.patch(allow_rnn=True, specialize_float=True)
 
 
 @contextmanager
