@@ -113,6 +113,10 @@ def test_an_axis_that_is_chosen_by_its_length_is_a_guard(fn):
     assert {"guard", "range"} & {blocker.kind for blocker in report.blockers}, report
 
 
+def fixed(like):
+    return torch.arange(48, device=like.device).view(1, 2, 3, 8).cos()
+
+
 def attention(name, fn, *inputs):
     return close(name, lambda q, k: fn(F.scaled_dot_product_attention, q, k), *inputs)
 
@@ -121,6 +125,10 @@ def attention(name, fn, *inputs):
     [
         attention("causal", lambda f, q, k: f(q, k, k * 2, is_causal=True), "b,2,h,8", "b,2,w,8"),
         attention("any heads", lambda f, q, k: f(q, k, k, is_causal=True), "b,c,h,8", "b,c,w,8"),
+        attention("no mask", lambda f, q, k: f(q, k, k.sin()), "b,2,h,8", "b,2,h,8"),
+        attention("fixed keys", lambda f, q, k: f(q, fixed(q), fixed(q)) + k, "1,2,h,8", "8"),
+        attention("fixed queries", lambda f, q, k: f(fixed(k), k, k) + q, "8", "1,2,h,8"),
+        attention("all fixed", lambda f, q, k: f(*[fixed(q)] * 3) + q + k, "b,2,3,8", "8"),
         attention(
             "rows that see no key",
             lambda f, q, k: f(q, k, k[..., :3], attn_mask=q[..., :1] + k[:, None, :, 0] > 1),

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
+from .._compat import RELEASE
 from ..conversion.registry import REWRITTEN
 from ..graph.input_sizes import expression_of
 from ..graph.nodes import arguments, is_dynamic, traced
@@ -21,7 +22,9 @@ def fit_attention_to_its_layer(graph: Graph) -> None:
         query, key, value = (traced(source) for source in node.args[:3])
         if given["dropout_p"] or (given["attn_mask"] is not None and given["is_causal"]):
             continue
-        if not _fits(query, key, value, given["enable_gqa"]):
+        # Stock's converter crashes on an operand that is folded into a constant.
+        has_constant = any(_is_constant(given[name]) for name in ("query", "key", "value"))
+        if has_constant or not _fits(query, key, value, given["enable_gqa"]):
             node.replace_all_uses_with(inline(node, _attention, **given))
             graph.erase_node(node)
         elif given["is_causal"] and expression_of(query.shape[2]) != expression_of(key.shape[2]):
@@ -34,7 +37,19 @@ def _fits(query: Tensor, key: Tensor, value: Tensor, is_grouped: bool) -> bool:
     q, k, v = (list(map(expression_of, x.shape)) for x in (query, key, value))
     if not (len(q) == len(k) == 4 and k == v) or is_dynamic([query.shape[1], key.shape[1]]):
         return False
+    if RELEASE < (2, 14):
+        return q == k and not is_grouped
     return (q[0], q[3]) == (k[0], k[3]) and (is_grouped or q[1] == k[1])
+
+
+def _is_constant(node: Node) -> bool:
+    seen, left = {node}, [node]
+    while left:
+        if (current := left.pop()).op == "placeholder":
+            return False
+        left += (sources := set(current.all_input_nodes) - seen)
+        seen |= sources
+    return True
 
 
 def _causal_mask(query: Tensor, key: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node
 
 from .._compat import DYNAMO_CONVERTERS, RELEASE, TRTInterpreter, backends, int_oo
 from ..conversion.registry import is_claimed
+from ..lowering.attention import ATTENTION
 from ..switch import Hook
 
 _REFUSING_UINT8 = (
@@ -32,6 +33,7 @@ def hooks() -> list[Hook]:
             _pooling_without_guards,
             _describing_open_ranges,
             _describing_complex_inputs,
+            _keeping_attention_whole,
         ]
     if RELEASE < (2, 15):
         return []
@@ -118,3 +120,10 @@ def _describing_complex_inputs() -> AbstractContextManager[object]:
         return stock([torch.view_as_real(x) if x.is_complex() else x for x in inputs], **options)
 
     return patch.object(backends, "prepare_inputs", prepare)
+
+
+def _keeping_attention_whole() -> AbstractContextManager[object]:
+    """Stock lets PyTorch pick a kernel for the device, and has no converter for the CPU's."""
+    owner = import_module("torch_tensorrt.dynamo.lowering._decompositions")
+    whole = owner.torch_disabled_decompositions | {ATTENTION}
+    return patch.object(owner, "torch_disabled_decompositions", whole)
