@@ -41,6 +41,8 @@ ROWS = [
         case("as_strided", lambda x: x.as_strided((x.shape[0] - 3, 4), (1, 1)), "t"),
         case("as_strided_offset", lambda x: x.as_strided((3, 2), (x.shape[1], 2), 1), "h,w"),
         case("as_strided_transposed", lambda x: x.mT.as_strided((4, 3), (2, 1)), "h,w"),
+        case("as_strided_whole", lambda x: x.mT.as_strided((x.shape[0], 1, 4), (4, 9, 1)), "h,4"),
+        case("as_strided_crossed", lambda x: x.as_strided((4, x.shape[0]), (1, 4)), "h,4"),
     ),
 ]
 

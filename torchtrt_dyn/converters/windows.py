@@ -111,11 +111,22 @@ def as_strided(
     assert order is not None  # `support` leaves other layouts to PyTorch.
     memory = net.reshape(net.permute(x, order), [prod(x.shape)])
     first = 0 if storage_offset is None else storage_offset
+    # PyTorch ends a channels-last global pooling with such a view, which moves nothing.
+    if always_equal(first, 0) and _is_in_order(size, stride, memory.shape[0]):
+        return net.reshape(memory, size)
     last = first + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
     is_inside = maximum(less(last, memory.shape[0]), equal(prod(size), 0))
     net.require(is_inside, "the view must stay inside its tensor")
     positions = net.iota((1, *size)[-max(len(size), 1) :], stride or [0], first)
     return net.reshape(net.gather(memory, 0, positions), size)
+
+
+def _is_in_order(size: Sequence[Size], stride: Sequence[Size], length: Size) -> bool:
+    """Whether a view reads all of `length` elements, one after the other."""
+    return always_equal(prod(size), length) and all(
+        always_equal(n, 1) or always_equal(step, prod(size[axis + 1 :]))
+        for axis, (n, step) in enumerate(zip(size, stride, strict=True))
+    )
 
 
 def _window_count(net: Builder, n: Size, size: Size, step: Size) -> Size:
