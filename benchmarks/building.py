@@ -51,7 +51,7 @@ def models(on_step: Progress, pattern: str = "") -> Result:
 
     names = [model.name for model in zoo.matching(pattern)]
     found = in_own_processes(_attempt_model, list(product(names, Pair._fields)), on_step)
-    died = Attempt("crashes", 0, Cost())
+    died = Attempt("crashes, or does not finish", 0, Cost())
     pairs = {name: Pair(*(found[name, who] or died for who in Pair._fields)) for name in names}
     return against_stock("Models", pairs)
 

@@ -14,6 +14,8 @@ from testbed.rows import CPU, DEVICE
 
 Job = tuple[str, str]  # A model's name, and who takes it.
 
+_MOST_SECONDS = 450
+
 
 def in_own_processes(
     measure: Callable[[str, str], Any], jobs: Sequence[Job], on_step: Callable[[str], None]
@@ -26,7 +28,7 @@ def in_own_processes(
             return measure(*job)
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
             try:
-                return process.submit(measure, *job).result()
+                return process.submit(_within_limit, measure, job).result()
             except BrokenProcessPool:
                 return None
 
@@ -34,6 +36,11 @@ def in_own_processes(
     cores = int(os.environ.get("JOBS", os.cpu_count() or 1)) if DEVICE == CPU else 1
     with ThreadPoolExecutor(cores) as pool:
         return dict(zip(jobs, pool.map(run, jobs), strict=True))
+
+
+def _within_limit(measure: Callable[[str, str], Any], job: Job) -> Any:
+    end_after(_MOST_SECONDS)
+    return measure(*job)
 
 
 def end_after(seconds: int) -> None:

@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from typing import Any
 from unittest.mock import patch
 
-import torch
 from torch.fx import GraphModule, Interpreter
 from torch.fx.traceback import preserve_node_meta
 

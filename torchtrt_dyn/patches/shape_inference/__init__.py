@@ -12,6 +12,7 @@ from ..._compat import FAKE_KERNELS, META_KERNELS
 from ...decompositions.composites import COMPOSITES
 from . import (
     affine_grid,
+    cancelling,
     circular,
     counts,
     multiples,
@@ -60,6 +61,7 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         stack.enter_context(patch.dict(META_KERNELS, dict.fromkeys(_KEPT_WHOLE)))
         stack.enter_context(quotients.simplifying_shallowly())
         stack.enter_context(multiples.rounding_up_to_multiples())
+        stack.enter_context(cancelling.cancelling_factors())
         stack.enter_context(trials.deciding_by_trial())
         stack.enter_context(counts.counting_from_zero())
         for op, kernel in _COMPOSITES.items():
