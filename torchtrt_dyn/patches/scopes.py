@@ -69,6 +69,8 @@ def around_export() -> Iterator[None]:
                 with (
                     nullcontext() if is_own_export.get() else suppress(Exception),
                     tracing_for_tensorrt(recording_guards, asserting_ratios),
+                    # On 2.11 a failed trace leaves its hook there, and Dynamo breaks on it.
+                    patch.dict(torch.nn.modules.module._global_buffer_registration_hooks),
                 ):
                     return stock(*args, **kwargs)
                 # What PyTorch alone can export must not fail because the pack was imported.
