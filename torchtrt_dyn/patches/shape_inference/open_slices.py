@@ -30,12 +30,18 @@ def slice_(
     first, stop = 0 if start is None else start, n if end is None else end
     if not (x.ndim and isinstance(step, int) and step > 0 and _changes_form(n, first, stop)):
         return stock(mode, op, x, dim, start, end, step)
-    first, stop = _clamped(first, n), _clamped(stop, n)
     shape, strides = list(x.shape), list(x.stride())
-    offset = x.storage_offset() + first * strides[dim]
-    shape[dim] = (torch.sym_max(stop - first, 0) + step - 1) // step
+    offset = x.storage_offset() + _clamped(first, n) * strides[dim]
+    shape[dim] = (_span(first, stop, n) + step - 1) // step
     strides[dim] *= step
     return x.as_strided(shape, strides, offset)
+
+
+def _span(first: Any, stop: Any, n: Any) -> Any:
+    """With no needless clamp: each mention of `n` would double the formula at every slice."""
+    start = first if isinstance(first, int) and first >= 0 else _clamped(first, n)
+    end = n + stop if isinstance(stop, int) and stop < 0 else _clamped(stop, n)
+    return torch.sym_max(end - start, 0)
 
 
 def _changes_form(*sizes: Any) -> bool:
