@@ -15,16 +15,27 @@ REASONS = {
     "rank_9": "at most 8 axes",
     "rank_9_inside": "at most 8 axes",
     "double": "torch.float64",
+    "quantile": "torch.float64",
+    "number_after_a_split": "torch.int16",
     "short": "torch.int16",
     "integer_product": "only of floats",
     "long_transform": "up to 4096 points",
     "complex_logarithm": "no complex numbers",
     "uint8_made_by_stock": "torch.uint8",
 }
+
+
+def scaled_late(x):
+    scale = torch.scalar_tensor(x.shape[1] / 4, dtype=torch.float64, device=x.device)
+    return (x * 9).short().flip(1).float() * scale
+
+
 ROWS = [
     case("rank_9", lambda x: x.tile(RANK_9), "b,t"),
     case("rank_9_inside", lambda x: (x.relu().tile(RANK_9) + 1).amax((0, 1)).abs(), "b,t"),
     case("double", lambda x: F.pad(x, (1, 2), value=0.1) * 3, "b,t:double"),
+    case("quantile", lambda x: x.quantile(0.3, -1), "b,t", tolerance=1e-5),
+    case("number_after_a_split", scaled_late, "b,t"),
     case("short", lambda x: F.pad(x.short(), (1, 2), "circular"), "b,c,t:int"),
     case("integer_product", lambda x: (x % 7).cpu() @ (x % 5).T.cpu(), "b,t:long"),
     case("long_transform", lambda x: torch.fft.rfft(x + 1, 5000).abs() * 2, "b,t", tolerance=1e-4),

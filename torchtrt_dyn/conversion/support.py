@@ -15,6 +15,7 @@ from ..graph.nodes import (
     cannot_cross_engines,
     describe,
     is_float,
+    is_wrapped_number,
     tensors_of,
     traced,
     uses_only_first_result,
@@ -78,7 +79,7 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
                 return f"TensorRT holds at most {MAX_RANK} axes, not {tensor.ndim}"
             if tensor.dtype == torch.float64 and truncate_double:
                 continue
-            if _is_wrapped_number(source):
+            if is_wrapped_number(source):
                 continue
             # A neighbour would only crash on the same tensor. But stock has its own ways with
             # constants and quantized dtypes.
@@ -86,16 +87,6 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
             if is_hopeless or (is_ours and not _is_movable(tensor.dtype)):
                 return f"TensorRT cannot compute with {tensor.dtype}"
     return (_argument_obstacle(node) if is_ours else None) or eight_bit_obstacle(node)
-
-
-def _is_wrapped_number(node: Node) -> bool:
-    """PyTorch wraps Python's floats as doubles, which eager does not compute in either."""
-    if not (isinstance(x := traced(node), torch.Tensor) and x.dtype == torch.float64):
-        return False
-    if node.op == "placeholder" or any(user.op == "output" for user in node.users):
-        return False
-    sources = filter(tensors_of, node.all_input_nodes)
-    return node.op == "get_attr" or (not x.ndim and all(map(_is_wrapped_number, sources)))
 
 
 def _multiplies_integers(node: Node) -> bool:

@@ -30,10 +30,23 @@ def is_float(value: object) -> bool:
     return isinstance(traced(value), float | torch.SymFloat)
 
 
+def is_wrapped_number(node: Node) -> bool:
+    """PyTorch wraps Python's floats as doubles, which eager does not compute in either."""
+    if not (isinstance(x := traced(node), torch.Tensor) and x.dtype == torch.float64):
+        return False
+    if node.op == "placeholder" or any(user.op == "output" for user in node.users):
+        return False
+    sources = filter(tensors_of, node.all_input_nodes)
+    return node.op == "get_attr" or (not x.ndim and all(map(is_wrapped_number, sources)))
+
+
 def cannot_cross_engines(node: Node) -> bool:
     """A float or a condition that is computed from sizes, and not from a tensor's values."""
-    is_computed = node.op == "call_function" and not isinstance(node.target, OpOverload)
-    return is_computed and (is_float(node) or is_condition(node))
+    if node.op != "call_function":
+        return False
+    if isinstance(node.target, OpOverload):
+        return is_wrapped_number(node) and not node.is_impure()  # A random one cannot be copied.
+    return is_float(node) or is_condition(node)
 
 
 def is_dynamic(value: object) -> bool:

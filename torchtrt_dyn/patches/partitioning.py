@@ -88,10 +88,10 @@ def passing_sizes_as_integers() -> Iterator[None]:
 
 
 def _read_sizes(part: GraphModule) -> None:
-    inputs = part.graph.find_nodes(op="placeholder")
-    for node in filter(is_size, inputs):
+    for node in filter(is_size, part.graph.find_nodes(op="placeholder")):
         users = list(node.users)
-        size = insert_before(inputs[-1].next, operator.index, node, value=traced(node))
+        first = min(users, default=node.next)  # A part's inputs need not all come first.
+        size = insert_before(first, operator.index, node, value=traced(node))
         for user in users:
             user.replace_input_with(node, size)
     part.recompile()
