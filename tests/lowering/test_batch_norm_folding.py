@@ -28,7 +28,11 @@ def test_stays_where_it_must():
         y = pair[0](x)
         return y + pair[1](y)
 
+    def pooled(pair, x):
+        return pair(x).relu().mean((2, 3))
+
     assert not is_folded(normalized(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), both))
+    assert not is_folded(normalized(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), pooled))
     assert not is_folded(normalized(nn.ConvTranspose2d(4, 4, 3), nn.BatchNorm2d(4)))
 
 

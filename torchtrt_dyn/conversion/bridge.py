@@ -22,7 +22,7 @@ from ..network.dtypes import carrier
 from ..network.layers import Layers
 from ..network.shape_tensors import ShapeTensors
 from ..network.tensor import Number, Op, Tensor
-from ..sizes.dim import Size, bounds
+from ..sizes.dim import Size, bounds, expression
 from ..sizes.intervals import INT32, INT64, Interval, traced_interval
 from ..sizes.real import Real
 from ..sizes.sweep import surely_varies
@@ -202,6 +202,11 @@ def _with_shared_sizes(sources: list[Any], operands: list[Any]) -> list[Any]:
         for example, x in pairs
         if isinstance(x, Tensor)
         for n, size in zip(example.shape, x.shape, strict=True)
-        if isinstance(n, torch.SymInt)
+        if isinstance(n, torch.SymInt) and not _is_a_detour(n, size)
     }
     return [axes.get(n.node.expr, x) if isinstance(n, torch.SymInt) else x for n, x in pairs]
+
+
+def _is_a_detour(traced_size: torch.SymInt, size: Size) -> bool:
+    """A formula for an input's own size, as a -1 leaves. It hides equal shapes from the fuser."""
+    return bool(traced_size.node.expr.is_Symbol and not expression(size).is_Atom)

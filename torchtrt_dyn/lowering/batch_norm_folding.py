@@ -1,6 +1,6 @@
 """A batch norm goes into the weights of the convolution before it. TensorRT fuses only some."""
 
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ _NORM = aten._native_batch_norm_legit_no_training.default
 def fold_batch_norms(graph: Graph) -> None:
     for norm in graph.find_nodes(op="call_function", target=_NORM):
         source: Any = norm.args[0]
-        if _can_fold(source, norm):
+        if _can_fold(source, norm) and not _ends_in_a_mean(norm):
             weight, bias = _folded(*map(_value, (*source.args[1:3], *norm.args[1:])))
             source.update_arg(1, _constant(source, "weight", weight, like=source.args[1]))
             source.update_arg(2, _constant(source, "bias", bias, like=norm.args[3]))
@@ -36,6 +36,16 @@ def _can_fold(source: Node, norm: Node) -> bool:
     dtype = result_dtype(source)
     is_fixed = all(n.op == "get_attr" and getattr(traced(n), "dtype", 0) == dtype for n in weights)
     return is_fixed and uses_only_first_result(norm) and not arguments(source)["transposed"]
+
+
+def _ends_in_a_mean(node: Node) -> bool:
+    """There the norm shares the mean's kernel, and with no norm a transposition needs its own."""
+    while len(node.users) == 1:
+        (node,) = node.users
+        tags = getattr(node.target, "tags", ())
+        if node.target is not getitem and torch.Tag.pointwise not in tags:
+            return node.target is aten.mean.dim
+    return False
 
 
 def _value(argument: Any) -> Any:
