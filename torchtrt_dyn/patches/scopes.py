@@ -63,14 +63,14 @@ def around_export() -> Iterator[None]:
     def scoped(stock: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(stock)
         def run(*args: Any, **kwargs: Any) -> Any:
-            with compile_lock:
+            # On 2.11 a failed trace leaves its hook there, and Dynamo breaks on it.
+            hooks = torch.nn.modules.module._global_buffer_registration_hooks
+            with compile_lock, patch.dict(hooks):
                 if torch.onnx.is_in_onnx_export():
                     return stock(*args, **kwargs)
                 with (
                     nullcontext() if is_own_export.get() else suppress(Exception),
                     tracing_for_tensorrt(recording_guards, asserting_ratios),
-                    # On 2.11 a failed trace leaves its hook there, and Dynamo breaks on it.
-                    patch.dict(torch.nn.modules.module._global_buffer_registration_hooks),
                 ):
                     return stock(*args, **kwargs)
                 # What PyTorch alone can export must not fail because the pack was imported.
