@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torchtrt_dyn._compat import torch_tensorrt, trt
-from torchtrt_dyn.checking.comparison import Verdict, compare
+from torchtrt_dyn.checking.comparison import Verdict, compare, tensors_in
 from torchtrt_dyn.errors import NotVerifiedError
 from torchtrt_dyn.exporting.request import DynamicSize, Request
 from torchtrt_dyn.graph.input_sizes import profiles_of
@@ -22,12 +22,19 @@ class Parsed:
     parser: Any  # It owns the weights.
 
     def differs(self, inputs: list[torch.Tensor], expected: Any) -> bool:
-        """By the CPU evaluation. What that cannot judge counts for the route."""
+        """By the CPU evaluation. Where that cannot judge, only the outputs' fixed sizes count."""
         try:
             actual = Network(self.network, {}).evaluate([x.cpu() for x in inputs])
         except NotVerifiedError:
-            return False
+            return self.fixes_another_size(expected)
         return compare(actual, expected, 1e-3).verdict is Verdict.DIFFERS
+
+    def fixes_another_size(self, expected: Any) -> bool:
+        return any(
+            fixed not in (-1, n)
+            for index, x in enumerate(tensors_in(expected))
+            for fixed, n in zip(self.network.get_output(index).shape, x.shape, strict=True)
+        )
 
 
 def parse(model: bytes) -> Parsed:
