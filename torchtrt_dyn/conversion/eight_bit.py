@@ -7,7 +7,7 @@ that only if it then computes the same.
 import torch
 from torch.fx import Node
 
-from ..graph.nodes import traced
+from ..graph.nodes import is_pointwise, traced
 from .registry import is_claimed
 
 aten = torch.ops.aten
@@ -36,8 +36,7 @@ def _reads_carrier(user: Node) -> bool:
         return True
     if user.target is aten._to_copy.default:
         return _dtype(user) not in (torch.uint8, torch.int8)
-    is_pointwise = torch.Tag.pointwise in getattr(user.target, "tags", ())
-    return is_pointwise and _dtype(user) == torch.float32
+    return is_pointwise(user) and _dtype(user) == torch.float32
 
 
 def _stays_at_the_edge(node: Node) -> bool:

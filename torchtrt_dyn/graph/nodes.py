@@ -30,6 +30,10 @@ def is_float(value: object) -> bool:
     return isinstance(traced(value), float | torch.SymFloat)
 
 
+def is_pointwise(node: Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
 def is_wrapped_number(node: Node) -> bool:
     """PyTorch wraps Python's floats as doubles, which eager does not compute in either."""
     if not (isinstance(x := traced(node), torch.Tensor) and x.dtype == torch.float64):

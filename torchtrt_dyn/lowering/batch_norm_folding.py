@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from .._compat import unset_fake_temporarily
 from ..graph.editing import erase_unused
-from ..graph.nodes import arguments, result_dtype, traced, uses_only_first_result
+from ..graph.nodes import arguments, is_pointwise, result_dtype, traced, uses_only_first_result
 
 aten = torch.ops.aten
 _NORM = aten._native_batch_norm_legit_no_training.default
@@ -42,8 +42,7 @@ def _ends_in_a_mean(node: Node) -> bool:
     """There the norm shares the mean's kernel, and with no norm a transposition needs its own."""
     while len(node.users) == 1:
         (node,) = node.users
-        tags = getattr(node.target, "tags", ())
-        if node.target is not getitem and torch.Tag.pointwise not in tags:
+        if node.target is not getitem and not is_pointwise(node):
             return node.target is aten.mean.dim
     return False
 

@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 from .._compat import fake_mode_of
 from ..graph.editing import erase_unused
 from ..graph.input_sizes import expression_of
-from ..graph.nodes import arguments, tensors_of, traced
+from ..graph.nodes import arguments, is_pointwise, tensors_of, traced
 from .inlining import inline
 
 aten = torch.ops.aten
@@ -99,7 +99,7 @@ def _is_row_by_row(node: Node, rows: list[Node], counts: set[Any]) -> bool:
         for source in node.all_input_nodes
         for x in tensors_of(source)
     )
-    return torch.Tag.pointwise in getattr(node.target, "tags", ()) and is_safe and is_aligned
+    return is_pointwise(node) and is_safe and is_aligned
 
 
 def _is_one(n: object) -> bool:
