@@ -3,8 +3,9 @@
 import re
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -49,6 +50,7 @@ class Sample:
     op: object
     given: SampleInput
     name: str
+    twins: list = field(default_factory=list)  # They differ only in values, so share its engine.
 
     def __post_init__(self):
         call = (self.given.input, *self.given.args), self.given.kwargs
@@ -110,6 +112,11 @@ class Sample:
         return tensors
 
     @property
+    def signature(self):
+        leaves = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in self._leaves]
+        return repr((self._nesting, leaves, self.dynamic))
+
+    @property
     def is_usable(self):
         """Eager gives tensors for it, and it takes some."""
         return bool(self.tensors) and self._runs([], 0)
@@ -135,6 +142,14 @@ def samples_of(op, dtype):
     return [sample for sample in samples if sample.is_usable]
 
 
+def with_twins_joined(samples):
+    firsts = {}
+    for sample in samples:
+        if (first := firsts.setdefault(sample.signature, sample)) is not sample:
+            first.twins.append(sample)
+    return list(firsts.values())
+
+
 def _with_other_kinds(sample):
     x, options = sample.input, sample.kwargs
     others = [2.5, 3, True, torch.tensor(2.5), torch.tensor([3], dtype=torch.int32)]
@@ -144,20 +159,20 @@ def _with_other_kinds(sample):
 def outcomes(samples):
     """For each sample a verdict and its detail. They share one engine, as long as that works."""
     try:
-        return dict(zip((s.name for s in samples), _together(samples), strict=True))
+        return _verdicts(_engine_of(samples), samples)
     except Exception as error:
         if len(samples) == 1:
-            verdicts = {NotVerifiedError: "not verified", _SplitError: "left to PyTorch"}
-            return {samples[0].name: (verdicts.get(type(error), "raises"), summary(error)[:400])}
-    half = len(samples) // 2
-    return outcomes(samples[:half]) | outcomes(samples[half:])
+            kinds = {NotVerifiedError: "not verified", _SplitError: "left to PyTorch"}
+            verdict = kinds.get(type(error), "raises"), summary(error)[:400]
+            return {sample.name: verdict for sample in (*samples, *samples[0].twins)}
+    return {name: found for sample in samples for name, found in outcomes([sample]).items()}
 
 
 class _SplitError(Exception):
     pass
 
 
-def _together(samples):
+def _engine_of(samples):
     def fn(*inputs):
         return [sample(*tensors) for sample, tensors in zip(samples, inputs, strict=True)]
 
@@ -173,13 +188,17 @@ def _together(samples):
         engine = torch_tensorrt.dynamo.compile(program, program.example_inputs[0], **SETTINGS)
     if result.left_to_pytorch or len(result.engines) != 1:
         raise _SplitError(", ".join(sorted({str(n.target) for n in result.left_to_pytorch})))
+    return engine
 
-    verdicts = [(CONVERTED, "")] * len(samples)
-    for extra in _GROWTH:
-        actual = engine(*([x.to(DEVICE) for x in sample.grown(extra)] for sample in samples))
-        for number, (sample, got) in enumerate(zip(samples, actual, strict=True)):
+
+def _verdicts(engine, samples):
+    verdicts = {one.name: (CONVERTED, "") for sample in samples for one in (sample, *sample.twins)}
+    for turn, extra in product(range(1 + max(len(s.twins) for s in samples)), _GROWTH):
+        fed = [(s, *s.twins)[min(turn, len(s.twins))] for s in samples]
+        actual = engine(*([x.to(DEVICE) for x in sample.grown(extra)] for sample in fed))
+        for sample, got in zip(fed, actual, strict=True):
             if difference := _difference(sample, extra, [x.cpu() for x in got]):
-                verdicts[number] = WRONG, f"{extra} longer: {difference}"
+                verdicts[sample.name] = WRONG, f"{extra} longer: {difference}"
     return verdicts
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import random
 import re
 import sys
 from collections import Counter, defaultdict
@@ -17,22 +18,25 @@ from . import opinfo
 from .rows import CPU, DEVICE
 from .speedups import speed_up_compiling
 
-_BATCH = 12
+_ENOUGH_TO_GIVE_UP = 12
 
 
 def sweep(name, most):
     op, found = opinfo.inference_operators()[name], {}
+    # The builder's time grows faster than the network, and a pooling takes many layers.
+    size = 2 if "pool" in name else 6
     for dtype in opinfo.DTYPES:
         samples = opinfo.samples_of(op, dtype)
         samples = samples[:: -(-len(samples) // most) or 1] if most else samples
-        for first in range(0, len(samples), _BATCH):
-            batch = samples[first : first + _BATCH]
-            found |= opinfo.outcomes(batch)
+        samples, verdicts = opinfo.with_twins_joined(samples), {}
+        random.Random(0).shuffle(samples)
+        for first in range(0, len(samples), size):
+            verdicts |= opinfo.outcomes(samples[first : first + size])
+            answers = any(v in (opinfo.CONVERTED, opinfo.WRONG) for v, _ in verdicts.values())
             # More samples of an operator that nothing converts would find no wrong tensor.
-            if not first and all(
-                found[s.name][0] not in (opinfo.CONVERTED, opinfo.WRONG) for s in batch
-            ):
+            if not answers and first + size >= _ENOUGH_TO_GIVE_UP:
                 break
+        found |= verdicts
     return found
 
 
