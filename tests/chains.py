@@ -71,7 +71,7 @@ STEPS = [
     "F.interpolate(x, ({n}, {n}), mode='bilinear')",
     "antialiased(x, ({n}, {n}), 'bilinear')",
     "F.adaptive_max_pool2d(x, ({k}, {k}))",
-    "F.adaptive_avg_pool2d(x, ({n}, {k}))",
+    "averaged(x, ({n}, {k}))",
     "F.max_pool1d(F.pad(x, ({n}, {n}), value=-torch.inf), 3, {k})",
     "F.avg_pool2d(F.pad(x, ({n}, {i}, {k} - 1, 0)), {k}, {k})",
     "torchtrt_dyn.functional.mirror_pad(x, ({n}, {n}), 'symmetric')",
@@ -112,7 +112,8 @@ BLENDING = [
 ]
 SIZES = ["{s}", "{s} // 2", "{s} - 2", "-{s} % 3", "({s} + 2) // 3", "torch.sym_min({s}, 3)"]
 SIZES += ["torch.sym_max({s}, 2)"]
-_ROUNDING = ("pool", "bilinear", "F.fold", "mean", "var(", "x / ", "soft", "logsum", "norm")
+_ROUNDING = ("pool", "averaged", "bilinear", "F.fold", "mean", "var(", "x / ", "soft", "logsum")
+_ROUNDING += ("norm",)
 _MAX_ELEMENTS = 2000
 
 
@@ -136,6 +137,12 @@ def antialiased(x, size, mode):
     if type(x) is torch.Tensor and size[1] == 1:
         raise UndefinedError("at a width of 1, the CPU kernel repeats the first row")
     return F.interpolate(x, size, mode=mode, antialias=True)
+
+
+def averaged(x, size):
+    if type(x) is torch.Tensor and x.ndim > 2 and size == (1, 1) and 0 in x.shape[-2:]:
+        raise UndefinedError("of all sizes, only this one pools an empty image, into NaN")
+    return F.adaptive_avg_pool2d(x, size)
 
 
 def padded(x, pad, mode):
@@ -258,6 +265,8 @@ def assert_promise(chain):
             raise
         except RuntimeError as error:
             is_excused = expected is None or is_guarded(program, chain.tensor(shape))
+            # A limit that docs/operators.md states: one element makes one chunk.
+            is_excused |= 1 in shape and "the engine was built for" in str(error)
             assert is_excused, f"{shape} is refused: {error}"
         else:
             assert expected is not None, f"eager raises at {shape}, and the engine answers"

@@ -155,6 +155,12 @@ FINDS = [
         "x.flip(0)",
     ),
     found("sections of 1", [(2, 2, 2), (1, 3, 4)], "x.tensor_split(3, -1)[1]", "x.unsqueeze(1)"),
+    found(
+        "a length that is 1 at every size but 1",
+        [N, (1, 2, 4)],
+        "x.tensor_split(3, 1)[1]",
+        "(x[..., None] * torch.arange(2, device=x.device)).flip(0)",
+    ),
 ]
 
 

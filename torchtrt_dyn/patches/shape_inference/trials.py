@@ -33,13 +33,25 @@ def deciding_by_trial() -> AbstractContextManager[object]:
             answers, is_whole = _answers(expr, ends)
             if len(answers) > 1:
                 return None
-            # PyTorch's ranges start at 2, and an engine's may start at 1.
-            lowered = tuple((s, (1 if low == 2 else low, high)) for s, (low, high) in ends)
-            if is_whole and _answers(expr, lowered) == (answers, True):
+            if is_whole and _answers(expr, _from_one(ends)) == (answers, True):
                 return sympy.sympify(*answers)
-        return stock(env, expr, **options)
+        answer = stock(env, expr, **options)
+        # Left open, this becomes a guard. Else broadcasting would make the length static unseen.
+        return None if is_plain and answer == sympy.true and _is_one_from_two(env, expr) else answer
 
     return patch.object(ShapeEnv, "_maybe_evaluate_static", evaluate)
+
+
+def _from_one(ends: Ends) -> Ends:
+    """PyTorch's ranges start at 2, and an engine's may start at 1."""
+    return tuple((s, (1 if low == 2 else low, high)) for s, (low, high) in ends)
+
+
+def _is_one_from_two(env: Any, expr: sympy.Rel) -> bool:
+    """Whether `expr` says that a length is 1, which only fails at a size of 1."""
+    if not (isinstance(expr, sympy.Eq) and expr.rhs == 1 and (ends := _ends(env, expr))):
+        return False
+    return all(_answers(expr, ends)[0]) and not all(_answers(expr, _from_one(ends))[0])
 
 
 @lru_cache(maxsize=2**14)
