@@ -161,6 +161,12 @@ FINDS = [
         "x.tensor_split(3, 1)[1]",
         "(x[..., None] * torch.arange(2, device=x.device)).flip(0)",
     ),
+    found(
+        "one row of windows, read in two dtypes",
+        [N, (3, 3, 3), (2, 2, 2), (4, 5, 8)],
+        "F.unfold(x, 2, stride=3)",
+        "x.flip(2) + x.half()",
+    ),
 ]
 
 

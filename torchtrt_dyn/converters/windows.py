@@ -48,10 +48,20 @@ def im2col(
     rows = _window_count(net, h, (kh - 1) * dh + 1, sh)
     columns = _window_count(net, w, (kw - 1) * dw + 1, sw)
     # One axis at a time: a step of `w` would cost a kernel that copies it to the GPU.
-    x = net.gather(x, -1, net.iota((kw, columns), (dw, sw)))
-    x = net.gather(x, -3, net.iota((kh, rows), (dh, sh)))
+    x = _taps(net, x, -1, (kw, columns), (dw, sw))
+    x = _taps(net, x, -3, (kh, rows), (dh, sh))
     x = net.permute(x, (*range(x.rank - 4), -4, -2, -3, -1))
     return net.reshape(x, (*lead, c * kh * kw, rows * columns))
+
+
+def _taps(
+    net: Builder, x: Tensor, axis: int, lengths: tuple[int, Size], steps: tuple[int, int]
+) -> Tensor:
+    """`axis` becomes two: the place in the kernel, and the window."""
+    if always_equal(lengths[1], 1):  # The builder fails on this gather if a cast reads it too.
+        only_window = net.along(x, axis, 0, lengths[0], steps[0])
+        return net.reshape(only_window, with_axis(x.shape, axis, *lengths))
+    return net.gather(x, axis, net.iota(lengths, steps))
 
 
 @converter(aten.col2im.default, covers="F.fold")
