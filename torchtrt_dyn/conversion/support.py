@@ -66,6 +66,8 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
         return "TensorRT has matrix products and convolutions only of floats"
     if node.target is aten.grid_sampler_3d.default and not SAMPLES_VOLUMES:
         return "TensorRT-RTX samples volumes from 1.6 on"
+    if node.target is aten.scaled_dot_product_attention.default and arguments(node)["dropout_p"]:
+        return "TensorRT's attention has no dropout, and dropout_p is not 0"
     if _needs_statistics(node):
         return "TensorRT's normalizations neither return nor update their statistics"
     if depends_on_layout(node):
