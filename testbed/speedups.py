@@ -7,6 +7,8 @@ import torch
 from torch._export import utils as export_utils
 from torch.export import exported_program
 
+from torchtrt_dyn._compat import ConverterRegistry
+
 
 class _Unevaluated:
     def __class_getitem__(cls, _):
@@ -25,6 +27,8 @@ def speed_up_compiling():
     )
     # It also evaluates thousands of `Callable[...]` annotations, which nothing reads.
     torch._ops.Callable = _Unevaluated
+    # Each lookup of a converter first checks the type of all the others.
+    ConverterRegistry.validate_invariants = lambda _: None
     # Torch-TensorRT collects garbage as it compiles, and would walk all of PyTorch each time.
     gc.freeze()
     gc.set_threshold(100_000)
