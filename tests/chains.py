@@ -265,8 +265,6 @@ def assert_promise(chain):
             raise
         except RuntimeError as error:
             is_excused = expected is None or is_guarded(program, chain.tensor(shape))
-            # A limit that docs/operators.md states: one element makes one chunk.
-            is_excused |= 1 in shape and "the engine was built for" in str(error)
             assert is_excused, f"{shape} is refused: {error}"
         else:
             assert expected is not None, f"eager raises at {shape}, and the engine answers"

@@ -167,6 +167,8 @@ FINDS = [
         "F.unfold(x, 2, stride=3)",
         "x.flip(2) + x.half()",
     ),
+    found("one element makes one chunk", [(1, 4, 5), N], "x.chunk(2)[-1]", "x.flip(0)"),
+    found("more chunks of 1", [(2, 4, 4), N], "x.chunk(3)[-1]", "x.flip(0)"),
 ]
 
 

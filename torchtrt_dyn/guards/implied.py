@@ -14,6 +14,8 @@ from .origins import Guard, Origin
 
 aten = torch.ops.aten
 
+_SPLITS = aten.chunk.default, aten.unsafe_chunk.default, aten.split.Tensor, aten.unsafe_split.Tensor
+
 
 def implied_by(node: Node) -> Iterator[Guard]:
     packet = getattr(node.target, "overloadpacket", None)
@@ -23,6 +25,8 @@ def implied_by(node: Node) -> Iterator[Guard]:
         yield from _narrowed(node)
     elif node.target is aten.cross.default and arguments(node)["dim"] is None:
         yield from _crossed(node)
+    elif node.target in _SPLITS:
+        yield from _split(node)
 
 
 def _squeezed(node: Node) -> Iterator[Guard]:
@@ -50,3 +54,15 @@ def _crossed(node: Node) -> Iterator[Guard]:
             return
         if n.free_symbols:
             yield Guard(sympy.Ne(n, 3), Origin.CHOICE, model_frame(node))
+
+
+def _split(node: Node) -> Iterator[Guard]:
+    """The number of pieces is fixed, and matters also where it changes only at a length of 1."""
+    given: dict[str, Any] = {name: traced(value) for name, value in arguments(node).items()}
+    n, count = given["input"].shape[given["dim"]], len(tensors_of(node))
+    size = (n + chunks - 1) // chunks if (chunks := given.get("chunks")) else given["split_size"]
+    # An empty axis makes empty pieces.
+    n, size, filled = map(expression_of, (n, size, torch.sym_max(n, 1)))
+    for condition in ((count - 1) * size < filled, n <= count * size):
+        if condition.free_symbols:
+            yield Guard(condition, Origin.CHOICE, model_frame(node))
