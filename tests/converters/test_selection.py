@@ -50,6 +50,7 @@ AFTER = {
     "roll": lambda y: y.roll(2, 0).roll(1),
     "unique rows": lambda y: y[:, 0, 0, :2].long().unique(True, True, True, dim=0),
     "runs of rows": lambda y: y[:, 0, 0, :2].long().unique_consecutive(True, True, dim=0),
+    "runs along the last axis": lambda y: y[:, 0, 0, :2].long().T.unique_consecutive(dim=-1),
     "add rows": lambda y: weights(5).index_add(0, y[:, 1, 0, 0].abs().long() % 5, y[:, 0, 0, 0]),
 }
 ROWS = [

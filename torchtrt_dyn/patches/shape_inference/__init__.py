@@ -50,6 +50,9 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         ),
         aten.roll.default: counts.roll,
         aten.slice.Tensor: partial(open_slices.slice_, FAKE_KERNELS[aten.slice.Tensor]),
+        aten.unique_consecutive.default: partial(
+            counts.unique_consecutive, FAKE_KERNELS[aten.unique_consecutive.default]
+        ),
         aten.view.default: partial(views.view, FAKE_KERNELS[aten.view.default]),
         aten._unsafe_view.default: partial(views.view, FAKE_KERNELS[aten._unsafe_view.default]),
         **dict.fromkeys(recurrent.OPERATORS, recurrent.fake_kernel),

@@ -21,6 +21,20 @@ def masked_select(stock: Any, mode: Any, op: Any, x: torch.Tensor, mask: torch.T
     return stock(mode, op, x, mask)
 
 
+def unique_consecutive(
+    stock: Any,
+    mode: Any,
+    op: Any,
+    x: torch.Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """With a `dim` of -1, PyTorch's own gives the result too many axes."""
+    dim = dim if dim is None else dim % max(x.ndim, 1)
+    return stock(mode, op, x, return_inverse, return_counts, dim)
+
+
 def roll(mode: Any, op: Any, x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
     """PyTorch's own branches on whether the tensor is empty. It must not be decomposed."""
     with mode:
