@@ -109,6 +109,9 @@ class Sample:
         if self.op.name in ("searchsorted", "bucketize") and extra:
             table = int(self.op.name == "bucketize")
             tensors[table] = tensors[table].sort().values
+            if self.given.kwargs.get("sorter") is not None:
+                tensors[table] = tensors[table].flip(-1)
+                tensors[-1] = tensors[table].argsort(stable=True)
         return tensors
 
     @property
