@@ -40,3 +40,9 @@ def test_is_one_right_engine(name):
 def test_is_not_wrong(name):
     outcomes = opinfo.outcomes(samples) if (samples := drawn(name, torch.float32)) else {}
     assert opinfo.WRONG not in {verdict for verdict, _ in outcomes.values()}, outcomes
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("hypot", torch.float32), ("renorm", torch.float16)])
+def test_every_sample_of_what_the_long_run_found(name, dtype):
+    outcomes = opinfo.outcomes(opinfo.samples_of(OPERATORS[name], dtype))
+    assert set(outcomes.values()) == {(opinfo.CONVERTED, "")}, outcomes

@@ -140,4 +140,6 @@ def hypot(net: Builder, a: Tensor, b: Tensor) -> Tensor:
     # The squares themselves may overflow.
     long = net.maximum(a, b)
     ratio = net.where(net.equal(a, b), 1, net.minimum(a, b) / long)
-    return long * net.unary(Unary.SQRT, 1 + ratio * ratio)
+    length = long * net.unary(Unary.SQRT, 1 + ratio * ratio)
+    # An infinite side wins, even over NaN.
+    return net.where(net.unary(Unary.ISINF, a) | net.unary(Unary.ISINF, b), torch.inf, length)

@@ -38,8 +38,13 @@ def _stays_on_its_device(node: Node) -> bool:
     return len(devices) == 1
 
 
-@computing(aten._to_copy.default, when=_stays_on_its_device, covers="x.to(dtype)")
-def to_dtype(net: Builder, x: Tensor, **_: object) -> Tensor:
+@computing(
+    aten._to_copy.default,
+    torch.ops.prims.convert_element_type.default,
+    when=_stays_on_its_device,
+    covers="x.to(dtype)",
+)
+def to_dtype(net: Builder, x: Tensor, *_: object, **__: object) -> Tensor:
     return x
 
 
