@@ -217,23 +217,31 @@ def _specs(sample):
 
 def _difference(sample, extra, actual):
     inputs = sample.grown(extra)
-    difference = _between(actual, sample(*inputs), inputs)
-    if difference and any(x.dtype == torch.float16 for x in inputs):
-        # Some CPU kernels round to half at every step, and are then the less exact side.
+    expected, is_half = sample(*inputs), any(x.dtype == torch.float16 for x in inputs)
+    difference = _between(actual, expected, [0] * len(expected), is_half)
+    if difference and is_half:
+        # Eager rounds too, at times at every step. The engine may stray twice as far from float32.
         exact = sample(*(x.float() if x.dtype == torch.float16 else x for x in inputs))
-        exact = [x.to(like.dtype) for x, like in zip(exact, sample(*inputs), strict=True)]
-        return _between(actual, exact, inputs) and difference
+        exact = [x.to(like.dtype) for x, like in zip(exact, expected, strict=True)]
+        slack = [2 * _rounding(*pair) for pair in zip(expected, exact, strict=True)]
+        return _between(actual, exact, slack, is_half) and difference
     return difference
 
 
-def _between(actual, expected, inputs):
-    is_half = any(x.dtype == torch.float16 for x in inputs)
+def _rounding(rounded, exact):
+    if not (exact.is_floating_point() and exact.numel()):
+        return 0
+    return float((rounded.float() - exact.float()).abs().nan_to_num(posinf=0).max())
+
+
+def _between(actual, expected, slack, is_half):
     try:
-        for got, want in zip(actual, expected, strict=True):
+        for got, want, least in zip(actual, expected, slack, strict=True):
             finite = want[want.isfinite()].float().abs()
             share = (1e-2 if is_half else 1e-4) * want.is_floating_point()
             scale = max(float(finite.median()), 0.1) if finite.numel() else 0
-            torch.testing.assert_close(got, want, rtol=share, atol=share * scale, equal_nan=True)
+            atol = max(share * scale, least)
+            torch.testing.assert_close(got, want, rtol=share, atol=atol, equal_nan=True)
     except AssertionError as error:
         return " ".join(str(error).split())
     return None
