@@ -3,7 +3,20 @@ import operator
 import torch
 import torch.nn.functional as F
 
-from testbed.rows import ENTRY_POINTS, assert_one_engine, case, compiled
+import torchtrt_dyn
+from testbed.cost import measuring
+from testbed.rows import (
+    DEVICE,
+    ENTRY_POINTS,
+    SETTINGS,
+    Function,
+    assert_one_engine,
+    assert_same,
+    case,
+    compiled,
+    ranged,
+)
+from torchtrt_dyn.checking.engines import compiling
 
 from ..harness import each, each_sampling
 
@@ -87,3 +100,17 @@ def test_size_feeds_an_operator_in_pytorch():
         assert len(model.result.engines) == 2
         for point in row.sweep(model.letters):
             model.assert_matches_eager(point)
+
+
+def test_quotient_takes_the_memory_of_its_largest_value():
+    def fn(x):
+        n = x.shape[0]
+        rows = x[:1].expand((8 * n + 3) // (n + 1), 256, 256)  # 7 at most, not 8003 // 3.
+        return (rows @ rows).softmax(-1) @ rows.sum((0, 2))
+
+    with compiling(DEVICE), measuring() as cost:
+        engine = torchtrt_dyn.compile(Function(fn), [ranged((2, 9, 1000), 1, 256)], **SETTINGS)
+    assert cost.activation_bytes < 32 * 2**20
+    for n in (2, 1000):
+        x = torch.rand(n, 1, 256) / 16
+        assert_same(engine(x.to(DEVICE)).cpu(), fn(x), 1e-3)

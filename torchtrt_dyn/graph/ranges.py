@@ -51,6 +51,14 @@ def can_be_zero(size: int | torch.SymInt) -> bool:
     return bool(np.any(is_zero))
 
 
+def largest_value(size: object) -> int | None:
+    """None where the values are too many to try, or one is not finite."""
+    if not isinstance(size, torch.SymInt) or (values := grid(ends_of_symbols([size]))) is None:
+        return None
+    largest = np.max(evaluate_expression(size.node.expr, values))
+    return int(largest) if np.isfinite(largest) else None
+
+
 def is_known_above(size: int | torch.SymInt, limit: int) -> bool:
     """Whether a size passes `limit` in its range. One with no end is judged by its example."""
     if isinstance(size, int):
