@@ -5,6 +5,7 @@ import numbers
 import pytest
 import torch
 
+import torchtrt_dyn
 from testbed.rows import answer_or_error, assert_one_engine, case, compiled
 
 from ..harness import each
@@ -52,6 +53,18 @@ def test_the_larger_of_an_int_and_a_float_keeps_its_kind():
     )
     with compiled(row, "inputs") as model:
         assert all(answer_or_error(model.module, row.fn, *row.tensors(n)) for n in row.every_size())
+
+
+@each(
+    [
+        case("a list", lambda x: x * max([12 / n for n in x.shape]), "b,t", tolerance=1e-6),
+        case("a generator", lambda x: x * min(n / 4 for n in x.shape), "b,t"),
+        case("three integers", lambda x: x * max(3, x.shape[0] * 2, x.shape[1]), "b,t"),
+    ]
+)
+def test_the_extreme_of_several_sizes_is_no_branch(row):
+    with torchtrt_dyn.enforce_guards():
+        assert_one_engine(row, "inputs")
 
 
 @pytest.mark.parametrize("most", [200, 100_000])

@@ -57,17 +57,22 @@ def disguises_for(names: dict[str, Any], source: str) -> dict[str, Any]:
 
 def _extreme(name: str, symbolic: Callable[[Any, Any], Any], is_better: Any) -> Callable[..., Any]:
     def choose(*args: Any, **kwargs: Any) -> Any:
-        kinds = {_PLAIN.get(type(x), type(x)) for x in args}
-        is_symbolic = any(type(x) in _PLAIN for x in args)
+        if len(args) == 1 and isinstance(args[0], Iterator):
+            args = (list(args[0]),)
+        items = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+        kinds = {_PLAIN.get(type(x), type(x)) for x in items}
+        is_symbolic = any(type(x) in _PLAIN for x in items) and items[1:]
+        if is_symbolic and kinds == {int} and not kwargs:
+            return reduce(symbolic, items)
         if kwargs or not (is_symbolic and float in kinds and kinds <= {int, float}):
-            # Export has its own version, which keeps integers symbolic.
+            # Export has its own version, which takes tensors too.
             return getattr(builtins, name)(*args, **kwargs)
         caller = sys._getframe(1)
         line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
         if kinds == {float} or _ROUNDS.search(line):
-            return reduce(symbolic, args)
+            return reduce(symbolic, items)
         # Whether the result is an int depends on which it is, so this is a branch.
-        return reduce(lambda best, x: x if is_better(x, best) else best, args)
+        return reduce(lambda best, x: x if is_better(x, best) else best, items)
 
     return choose
 
