@@ -87,7 +87,14 @@ def _transformed(net: Builder, x: _Complex, n: Size, outputs: Size, sign: int) -
 def _by_product(net: Builder, x: _Complex, n: Size, outputs: Size, sign: int) -> _Complex:
     *lead, length = x.real.shape
     rows = x.each(lambda t: net.with_rank(t, max(t.rank, 2)))
-    terms = rows.times(_roots(net, length, outputs, n, sign), net.matmul)
+    roots = _roots(net, length, outputs, n, sign)
+    if rows.imag is None and roots.imag is not None:
+        # The builder would join the two products itself, and then copy each half of the result.
+        stacked = net.concat([net.unsqueeze(part, 0) for part in (roots.real, roots.imag)], 0)
+        both = net.matmul(net.reshape(rows.real, (1, prod(lead), length)), stacked)
+        terms = _Complex(*(net.along(both, 0, at, 1) for at in (0, 1)))
+    else:
+        terms = rows.times(roots, net.matmul)
     return terms.each(lambda t: net.reshape(t, (*lead, outputs)))
 
 
