@@ -1,6 +1,8 @@
 """The pack's forms of other libraries' functions."""
 
 from importlib import import_module
+from itertools import product
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -9,7 +11,13 @@ import torchvision
 
 import torchtrt_dyn
 from testbed.rows import Function, ranged
-from torchtrt_dyn.tracing.libraries import codecs, detectors, same_padding, short_cuts
+from torchtrt_dyn.tracing.libraries import (
+    codecs,
+    detectors,
+    same_padding,
+    short_cuts,
+    whole_patches,
+)
 from torchtrt_dyn.tracing.libraries.stand_in import StandIn, digest
 
 CODECS = {"encodec": "Encodec", "mimi": "Mimi", "wavtokenizer": "WavTokenizer"}
@@ -63,6 +71,20 @@ def test_same_padding_is_transformers(kernel, stride):
     convolution = torch.nn.Conv2d(1, 1, kernel, stride, dilation=(1, 2))
     for x in (torch.rand(1, n, n + 1) for n in range(4, 11)):
         assert same_padding._padded(x, convolution).equal(apply_tf_padding(x, convolution))
+
+
+@pytest.mark.parametrize("name", ["swin", "swinv2"])
+def test_swin_pads_to_whole_patches_as_transformers_does(name):
+    module = import_module(f"transformers.models.{name}.modeling_{name}")
+    kinds = [kind for kind in vars(module).values() if isinstance(kind, type)]
+    stand_ins = list(whole_patches.of_layers(kinds))
+    assert len(stand_ins) == 2
+    layer = SimpleNamespace(patch_size=(3, 4))
+    for stand_in, height, width in product(stand_ins, range(3, 7), range(4, 9)):
+        stock, given = stand_in.owner.maybe_pad, (layer, torch.rand(1, 2, 3, 4), height, width)
+        with stand_in.applied():
+            assert stand_in.owner.maybe_pad is not stock
+            assert stand_in.owner.maybe_pad(*given).equal(stock(*given))
 
 
 @pytest.mark.parametrize("ids", [[[3, 4, 5]], [[3, 4, 1]]], ids=["whole", "padded"])

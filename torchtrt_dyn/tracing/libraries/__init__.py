@@ -9,14 +9,15 @@ from torch.export import ExportedProgram
 
 from ...graph.programs import shape_env_of
 from ...guards.record import Record
-from . import codecs, detectors, packed_images, recurrences, same_padding, short_cuts
+from . import codecs, detectors, packed_images, recurrences, same_padding, short_cuts, whole_patches
+
+_FAMILIES = codecs, detectors, packed_images, recurrences, same_padding, short_cuts, whole_patches
 
 
 class Libraries:
     def __init__(self, model: torch.nn.Module) -> None:
         kinds = {kind for module in model.modules() for kind in type(module).__mro__}
-        families = codecs, detectors, packed_images, recurrences, same_padding, short_cuts
-        self._stand_ins = [stand_in for family in families for stand_in in family.of_layers(kinds)]
+        self._stand_ins = [stand_in for family in _FAMILIES for stand_in in family.of_layers(kinds)]
 
     def traced(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
         """That a model calls a plain function shows only when its trace stumbles there."""
