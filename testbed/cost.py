@@ -19,7 +19,8 @@ from torchtrt_dyn._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, torch_ten
 from torchtrt_dyn.offline import engine
 
 # These entries of the log compute sizes or order streams on the host.
-_NOT_KERNELS = {"shape_call", "signal", "wait", "NoOp", "Constant"}
+_NOT_KERNELS = {"shape_call", "signal", "wait", "NoOp", "Constant", "reshape"}
+_OF_A_HOST_VARIABLE = "cast_hvar"
 
 
 @dataclass
@@ -111,7 +112,7 @@ def _inspected(built: Any) -> Build:
     loaded = built if isinstance(built, trt.ICudaEngine) else runtime.deserialize_cuda_engine(built)
     text = loaded.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
     layers = json.loads(text)["Layers"]
-    names = [layer["Name"] for layer in layers if layer["LayerType"] not in _NOT_KERNELS]
+    names = [layer["Name"] for layer in layers if _is_kernel(layer["Name"], layer["LayerType"])]
     return Build(names, loaded.device_memory_size_v2)
 
 
@@ -120,9 +121,12 @@ def _read(log: str, cost: Cost) -> None:
     memory = re.search(r"Total Activation Memory: (\d+)", log)
     if not (memory and "Layers:" in log):
         raise RuntimeError("the builder's log does not list its kernels and its memory")
-    cost.builds.append(
-        Build([name for name, kind in entries if kind not in _NOT_KERNELS], int(memory[1]))
-    )
+    names = [name for name, kind in entries if _is_kernel(name, kind)]
+    cost.builds.append(Build(names, int(memory[1])))
+
+
+def _is_kernel(name: str, kind: str) -> bool:
+    return kind not in _NOT_KERNELS and not name.startswith(_OF_A_HOST_VARIABLE)
 
 
 @contextmanager
