@@ -45,6 +45,9 @@ def with_state(lstm, x, h):
         close("fft2", lambda x: torch.fft.fft2(x, norm="forward").abs(), "h,w"),
         close("irfft", lambda x: torch.fft.irfft(torch.fft.rfft(x, 2 * x.shape[1]) * 0.5), "b,t"),
         close("given lengths", lambda x: torch.fft.irfft(torch.fft.rfft(x, 32), 40), "b,t"),
+        close("layer norm", layer(nn.LayerNorm([3, 8])), "b,t,3,8"),
+        close("layer norm with no bias", layer(nn.LayerNorm(8, bias=False)), "b,8"),
+        close("layer norm with no weights", lambda x: F.layer_norm(x, [8]), "b,t,8"),
         close("layer norm of one", layer(nn.LayerNorm(1)), "b,49,1"),
         close("group norm of one", layer(nn.GroupNorm(3, 3)), "t,3,1,1"),
         close(

@@ -43,7 +43,7 @@ ROWS = [
     row("batch_norm", nn.BatchNorm2d(3), "b,3,h,w"),
     row("group_norm", nn.GroupNorm(2, 6), "b,6,h,w"),
     row("instance_norm", nn.InstanceNorm1d(4, affine=True), "b,4,t"),
-    row("layer_norm", nn.LayerNorm(8), "b,t,8"),
+    row("layer_norm", lambda x: F.layer_norm(x, x.shape[1:]), "b,t,8"),
     row("linear", nn.Linear(8, 5), "b,t,8"),
     row("prelu", nn.PReLU(3), "b,3,t"),
     row("softmax", lambda x: x.softmax(1) + x.log_softmax(-1), "b,c,t"),

@@ -1,6 +1,7 @@
-"""Normalizations that stock's converters cannot reshape, or would compute in half."""
+"""Normalizations that stock's converters cannot reshape, or compute in half or at a cost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 import torch
@@ -68,15 +69,13 @@ def batch_norm_by_batch(
     return batch_norm(net, x, weight, bias, net.flatten(mean), variance, momentum, eps)
 
 
-def _is_of_one_element(node: Node) -> bool:
-    """The builder refuses its own layer for that."""
+def _is_over_static_axes(node: Node) -> bool:
     (x,), axes = tensors_of(node.all_input_nodes[0]), len(node.args[1])  # type: ignore[arg-type]
-    is_one = all(not is_dynamic(n) and n == 1 for n in x.shape[-axes:])
-    return is_one and uses_only_first_result(node)
+    return uses_only_first_result(node) and not any(map(is_dynamic, x.shape[-axes:]))
 
 
-@converter(aten.native_layer_norm.default, when=_is_of_one_element, covers="LayerNorm(1)")
-def layer_norm_of_one(
+@converter(aten.native_layer_norm.default, when=_is_over_static_axes, covers="layer_norm")
+def layer_norm(
     net: Builder,
     x: Tensor,
     shape: Sequence[Size],
@@ -84,8 +83,16 @@ def layer_norm_of_one(
     bias: Tensor | None,
     eps: float,
 ) -> list[Tensor]:
-    """It is its own mean. What is not finite gives NaN, as in eager."""
-    return [x - x if bias is None else x - x + net.cast(bias, x.dtype)]
+    """Stock expands the weights to the whole input, which keeps the builder from fusing."""
+    scale, shift = (
+        net.with_rank(net.full(shape, idle, x.dtype) if t is None else net.cast(t, x.dtype), x.rank)
+        for t, idle in ((weight, 1), (bias, 0))
+    )
+    if prod(shape) in (0, 1):  # The builder refuses its layer for these.
+        return [x - x + shift]  # What is not finite gives NaN, as in eager.
+    axes = sum(1 << axis for axis in range(x.rank - len(shape), x.rank))
+    operands = (t.itensor for t in (x, scale, shift))
+    return [replace(x, itensor=net.layers.add("normalization", *operands, axes, epsilon=eps))]
 
 
 def _is_beyond_stock(node: Node) -> bool:
