@@ -78,6 +78,8 @@ STEPS = [
     "torchtrt_dyn.functional.mirror_pad(x, ({n}, {n}), 'symmetric')",
 ]
 CONDITIONS = ["{n} % 2", "{n} == 1", "{n} > {k}", "x.numel() == 0", "x.shape[{a}] == {k}"]
+CONDITIONS += ["torch.tensor(x.shape[{a}]) > {k}", "torch.tensor({n}) % 2 == 1"]
+CONDITIONS += ["max([m / 2 for m in x.shape]) > {k}"]
 # Exact in every dtype. {c} is a scalar of any kind.
 ARITHMETIC = [
     "x.int() + {c}",

@@ -198,6 +198,14 @@ FINDS = [
         "x[..., (-s[0] % 3)::1]",
         "F.pad(x, (-3, 3), value=1) if x.shape[0] == 2 else x.repeat_interleave(2, 0)",
     ),
+    found(
+        "attention on what is empty at opt",
+        [(3, 6, 7), (0, 4, 6), (4, 6, 8), (2, 2, 2)],
+        "x[:, : -x.shape[0] % 3]",
+        "x.contiguous().select_scatter(x.select(0, 0), 0, s[0] // 2)",
+        "attended(x / 99)",
+        "attended(x / 99)",
+    ),
     found("seven traces, nested", [(1, 4, 5), (0, 5, 6)], "x.chunk(3)[-1]", "x.flip(0)"),
 ]
 

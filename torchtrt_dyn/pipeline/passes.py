@@ -13,6 +13,7 @@ from ..lowering.attention import fit_attention_to_its_layer
 from ..lowering.complex_numbers import is_complex_only_at_the_edges
 from ..lowering.exclusions import hiding
 from ..lowering.float32 import with_float32_kept
+from ..tracing.ranges import keeping_ranges
 from ..tracing.scopes import tracing_for_tensorrt
 from .compilation import Compilation
 
@@ -38,7 +39,8 @@ def lower(compilation: Compilation, joins_a_loop: bool = False) -> None:
     """`joins_a_loop` if another trace, which is to share its engine, has one."""
     as_products = partial(fit_attention_to_its_layer, is_beside_a_loop=True)
     settings = compilation.settings
-    with tracing_for_tensorrt():  # Shapes are inferred again where a pass has changed a node.
+    # Shapes are inferred again where a pass has changed a node.
+    with tracing_for_tensorrt(), keeping_ranges():
         stocks = [p for p in ATEN_POST_LOWERING_PASSES.passes if _name(p) not in _HELD_BACK]
         passes = [
             precision.first,
