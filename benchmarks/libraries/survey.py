@@ -105,12 +105,30 @@ class Record:
                 f"Route {route}: {verdicts.count(ONE_ENGINE)} are one right engine with no guard, "
                 f"of the {len(verdicts) - verdicts.count(NO_MODEL)} that have a tiny model."
             )
+        lines += filter(None, (self._against(peer) for peer in routes if peer != "pack"))
         rows = [["architecture", *routes, "cause"], ["---"] * (len(routes) + 2)]
         for name in names:
             found = [self.findings.get((name, route)) for route in routes]
             cause = found[0].cause.replace("|", "\\|") if found[0] else ""
             rows.append([f"`{name}`", *map(_cell, found), cause])
         return "\n".join([*lines, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
+
+    def _against(self, peer: str) -> str | None:
+        costs = {job: (f.kernels, f.bytes or 0) for job, f in self.findings.items() if f.kernels}
+        pairs = [
+            (costs[name, "pack"], theirs)
+            for (name, route), theirs in costs.items()
+            if route == peer and (name, "pack") in costs
+        ]
+        if not pairs:
+            return None
+        share = sum(ours[0] for ours, _ in pairs) / sum(theirs[0] for _, theirs in pairs)
+        more = sum(ours[0] > theirs[0] for ours, theirs in pairs)
+        larger = sum(ours[1] > 1.05 * theirs[1] for ours, theirs in pairs)
+        return (
+            f"Over the {len(pairs)} that are also one engine by {peer}, the pack takes {share:.2f} "
+            f"x its kernels. It has more kernels in {more}, and over 1.05 x the memory in {larger}."
+        )
 
 
 def _cell(finding: Finding | None) -> str:
