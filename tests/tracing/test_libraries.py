@@ -1,5 +1,7 @@
 """The pack's forms of other libraries' functions."""
 
+import dis
+import inspect
 from importlib import import_module
 from itertools import product
 from types import SimpleNamespace
@@ -85,6 +87,22 @@ def test_swin_pads_to_whole_patches_as_transformers_does(name):
         with stand_in.applied():
             assert stand_in.owner.maybe_pad is not stock
             assert stand_in.owner.maybe_pad(*given).equal(stock(*given))
+
+
+@pytest.mark.parametrize("name", ["swin", "swinv2"])
+def test_swins_layer_always_crops_its_windows(name):
+    module = import_module(f"transformers.models.{name}.modeling_{name}")
+    kind, settings = (getattr(module, f"{name.title()}{part}") for part in ("Layer", "Config"))
+    layer = kind(settings(window_size=2), 4, (8, 8), 1).eval()
+    (stand_in,) = short_cuts.of_layers([kind])
+    for side in 4, 5:
+        given = torch.rand(1, side * side, 4), (side, side)
+        expected = layer(*given)[0]
+        with stand_in.applied():
+            assert inspect.unwrap(kind.forward).__code__ is stand_in.replacement.__code__
+            assert layer(*given)[0].equal(expected)
+    tested = [x for x in dis.get_instructions(stand_in.replacement) if x.argval == "pad_values"]
+    assert [x.opname for x in tested] == ["STORE_FAST"]
 
 
 @pytest.mark.parametrize("ids", [[[3, 4, 5]], [[3, 4, 1]]], ids=["whole", "padded"])

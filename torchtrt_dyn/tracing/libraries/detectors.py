@@ -37,7 +37,7 @@ def of_calls(frames: Iterable[FrameSummary]) -> Iterator[StandIn]:
 
 def _suppression() -> StandIn:
     boxes = import_module(_BOXES)
-    return StandIn(boxes, "batched_nms", _batched_nms, "335526ada4ed", is_imported_by_name=True)
+    return StandIn(boxes, "batched_nms", _batched_nms, "335526ada4ed", is_held_elsewhere=True)
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:

@@ -38,7 +38,7 @@ class StandIn:
     name: str
     replacement: Any
     written_for: str  # The digests of the sources that it has been held against.
-    is_imported_by_name: bool = False  # Models then hold the function itself.
+    is_held_elsewhere: bool = False  # By a wrapper, or by a model that has imported it.
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -51,7 +51,8 @@ class StandIn:
                 function.__qualname__,
             )
             yield
-        elif self.is_imported_by_name:
+        elif self.is_held_elsewhere:
+            function = inspect.unwrap(function)
             code, function.__code__ = function.__code__, self.replacement.__code__
             try:
                 yield
