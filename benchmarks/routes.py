@@ -1,4 +1,4 @@
-"""One model by each route to an engine: the pack's export, `torch.compile`, and ONNX."""
+"""One model by each route to an engine: the pack's export, `torch.compile`, stock, and ONNX."""
 
 import io
 import time
@@ -14,6 +14,7 @@ import torchtrt_dyn
 from testbed.cost import measuring
 from testbed.engines import compiling
 from testbed.rows import DEVICE
+from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.checking.comparison import Verdict, compare
 from torchtrt_dyn.errors import summary
 from torchtrt_dyn.exporting.api import compile_program
@@ -25,7 +26,7 @@ from .building import Progress
 from .processes import end_after, in_own_processes
 from .results import Result, Target
 
-_MOST_SECONDS_FOR_ONNX = 150
+_MOST_SECONDS_FOR_A_PEER = 150
 _SETTINGS = {"min_block_size": 1, "pass_through_build_failures": True}
 
 # Route and peer, then the most that the route may take of the peer's kernels and memory.
@@ -34,6 +35,8 @@ _LIMITS = {
     ("no ranges", "export"): (1.25, 50),
     ("export", "ONNX"): (1, 1.05),
 }
+# Peer and figure, then the most that export may take of the peer's sum.
+_SUMS = {("ONNX", "kernels"): 0.9, ("ONNX", "seconds"): 0.8, ("stock", "seconds"): 1}
 
 
 @dataclass
@@ -82,6 +85,17 @@ def by_export(model: Any, eager: torch.nn.Module) -> Arrival:
     return arrival
 
 
+def by_stock(model: Any, eager: torch.nn.Module) -> Arrival:
+    """With its own export. It is only timed here: the part `models` judges its answers."""
+    end_after(_MOST_SECONDS_FOR_A_PEER)
+    with torchtrt_dyn.disabled(), _arriving() as arrival, compiling(DEVICE) as compilation:
+        inputs = model.inputs()
+        program = torch_tensorrt.dynamo.trace(eager, inputs, device=DEVICE)
+        torch_tensorrt.dynamo.compile(program, inputs, **_SETTINGS, **model.settings)
+        _require_one(compilation)
+    return arrival
+
+
 def compiled(model: Any, eager: torch.nn.Module, has_ranges: bool, **options: Any) -> Any:
     """After its first call, at the opt size. PyTorch takes a length of 1 there to be static."""
     torch.compiler.reset()
@@ -119,7 +133,7 @@ def parsed_onnx(model: Any, eager: torch.nn.Module) -> onnx_route.Parsed:
 
 
 def by_onnx(model: Any, eager: torch.nn.Module) -> Arrival:
-    end_after(_MOST_SECONDS_FOR_ONNX)
+    end_after(_MOST_SECONDS_FOR_A_PEER)
     with _arriving() as arrival:
         parsed = parsed_onnx(model, eager)
         onnx_route.build(parsed, model.inputs())
@@ -137,6 +151,7 @@ def by_onnx(model: Any, eager: torch.nn.Module) -> Arrival:
 _ROUTES: dict[str, Callable[..., Arrival]] = {
     "export": by_export,
     "ONNX": by_onnx,
+    "stock": by_stock,
     "ranges": lambda *args: by_compile(*args, has_ranges=True),
     "no ranges": lambda *args: by_compile(*args, has_ranges=False),
 }
@@ -176,8 +191,8 @@ def targets(rows: list[dict[str, Any]]) -> Iterator[Target]:
             ratios = (max(r[f"{route} {figure}"], 1) / max(r[f"{peer} {figure}"], 1) for r in both)
             name = f"{route} against {peer}: {figure}, worst of {len(both)}"
             yield Target(name, max(ratios, default=float("inf")), limit)
-    timed = [row for row in rows if row["export seconds"] and row["ONNX seconds"]]
-    for figure, limit in ("kernels", 0.9), ("seconds", 0.8):
-        ours, theirs = (sum(r[f"{route} {figure}"] for r in timed) for route in ("export", "ONNX"))
-        name = f"export against ONNX: {figure}, sum of {len(timed)}"
+    for (peer, figure), limit in _SUMS.items():
+        both = [row for row in rows if row["export engines"] == row[f"{peer} engines"] == 1]
+        ours, theirs = (sum(r[f"{route} {figure}"] for r in both) for route in ("export", peer))
+        name = f"export against {peer}: {figure}, sum of {len(both)}"
         yield Target(name, ours / (theirs or 1e-9), limit)

@@ -23,6 +23,7 @@ _OF_ROUTES = (
     "ranges engines",
     "export seconds",
     "ONNX seconds",
+    "stock seconds",
 )
 
 
