@@ -10,8 +10,8 @@ from torch.export import ExportedProgram
 import torchtrt_dyn
 from testbed.cost import Cost, measuring
 from testbed.rows import Case, Function, export
+from torchtrt_dyn.capture.comparison import Verdict
 from torchtrt_dyn.checking.check import check_program
-from torchtrt_dyn.checking.comparison import Verdict
 from torchtrt_dyn.checking.report import Report
 
 ONE_ENGINE = "one engine"

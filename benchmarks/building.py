@@ -47,7 +47,7 @@ def cases(on_step: Progress) -> Result:
 
 
 def models(on_step: Progress, pattern: str = "") -> Result:
-    from . import zoo  # Only some parts need the model libraries.
+    from testbed import zoo  # Only some parts need the model libraries.
 
     names = [model.name for model in zoo.matching(pattern)]
     found = in_own_processes(_attempt_model, list(product(names, Pair._fields)), on_step)
@@ -57,7 +57,7 @@ def models(on_step: Progress, pattern: str = "") -> Result:
 
 
 def _attempt_model(name: str, who: str) -> Attempt:
-    from . import zoo
+    from testbed import zoo
 
     model = zoo.named(name)
     eager = model.load()

@@ -12,8 +12,8 @@ from testbed.cost import measuring
 from testbed.engines import compiling
 from testbed.rows import DEVICE, SETTINGS, ranged
 from torchtrt_dyn._compat import torch_tensorrt
+from torchtrt_dyn.capture.request import Request
 from torchtrt_dyn.errors import summary
-from torchtrt_dyn.exporting.request import Request
 
 from . import onnx_route
 from .attempts import side

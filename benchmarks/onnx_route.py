@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from torchtrt_dyn._compat import torch_tensorrt, trt
-from torchtrt_dyn.checking.comparison import Verdict, compare, tensors_in
+from torchtrt_dyn.capture.comparison import Verdict, compare, tensors_in
+from torchtrt_dyn.capture.request import DynamicSize, Request
 from torchtrt_dyn.errors import NotVerifiedError
-from torchtrt_dyn.exporting.request import DynamicSize, Request
-from torchtrt_dyn.graph.input_sizes import profiles_of
-from torchtrt_dyn.offline.network import Network
+from torchtrt_dyn.runtime.cpu.network import Network
+from torchtrt_dyn.shapes.input_sizes import profiles_of
 
 _LOGGER = torch_tensorrt.logging.TRT_LOGGER
 

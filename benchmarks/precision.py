@@ -87,7 +87,7 @@ _NOT_IN_EAGER = "eager has no answer in half"
 
 
 def half_models(on_step: Progress, pattern: str = "") -> Result:
-    from . import zoo  # Only some parts need the model libraries.
+    from testbed import zoo  # Only some parts need the model libraries.
 
     jobs = [(model.name, "pack") for model in zoo.matching(pattern)]
     found = in_own_processes(_verdict_in_half, jobs, on_step)
@@ -97,7 +97,7 @@ def half_models(on_step: Progress, pattern: str = "") -> Result:
 
 
 def _verdict_in_half(name: str, _: str) -> str:
-    from . import zoo
+    from testbed import zoo
 
     model = zoo.named(name)
     eager, inputs = model.load().half(), model.inputs()

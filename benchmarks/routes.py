@@ -15,11 +15,11 @@ from testbed.cost import measuring
 from testbed.engines import compiling
 from testbed.rows import DEVICE
 from torchtrt_dyn._compat import torch_tensorrt
-from torchtrt_dyn.checking.comparison import Verdict, compare
+from torchtrt_dyn.capture.comparison import Verdict, compare
+from torchtrt_dyn.capture.request import Request
+from torchtrt_dyn.compiler.driver import compile_program
 from torchtrt_dyn.errors import summary
-from torchtrt_dyn.exporting.api import compile_program
-from torchtrt_dyn.exporting.request import Request
-from torchtrt_dyn.graph.input_sizes import profiles_of
+from torchtrt_dyn.shapes.input_sizes import profiles_of
 
 from . import onnx_route
 from .building import Progress
@@ -62,16 +62,6 @@ def _arriving() -> Iterator[Arrival]:
     arrival.engines = len(cost.builds)
 
 
-def tensors(model: Any, end: str) -> list[torch.Tensor]:
-    """The model's inputs at the "min", "opt" or "max" of its first profile."""
-    generator, found = torch.Generator().manual_seed(0), []
-    for spec in model.inputs():
-        x = torch.empty([getattr(span, end) for span in profiles_of(spec)[0]])
-        x.uniform_(*spec.tensor_domain, generator=generator)
-        found.append(x.to(DEVICE, spec.dtype.to(torch.dtype, use_default=True)))
-    return found
-
-
 def _require_one(compilation: Any) -> None:
     if len(compilation.engines) != 1 or compilation.left_to_pytorch:
         raise RuntimeError(f"{len(compilation.engines)} engines, and {compilation.left_to_pytorch}")
@@ -80,7 +70,7 @@ def _require_one(compilation: Any) -> None:
 def by_export(model: Any, eager: torch.nn.Module) -> Arrival:
     with _arriving() as arrival, compiling(DEVICE) as compilation:
         program = model.export(eager)
-        compile_program(program, *program.example_inputs, **_SETTINGS, **model.settings)
+        compile_program(program, *program.example_inputs, _SETTINGS | model.settings)
         _require_one(compilation)
     return arrival
 
@@ -99,7 +89,7 @@ def by_stock(model: Any, eager: torch.nn.Module) -> Arrival:
 def compiled(model: Any, eager: torch.nn.Module, has_ranges: bool, **options: Any) -> Any:
     """After its first call, at the opt size. PyTorch takes a length of 1 there to be static."""
     torch.compiler.reset()
-    inputs = tensors(model, "opt")
+    inputs = model.tensors("opt")
     for x, spec in zip(inputs, model.inputs(), strict=True):
         for axis, (low, opt, high) in enumerate(profiles_of(spec)[0]):
             if low < high and opt > 1 and has_ranges:
@@ -114,11 +104,11 @@ def compiled(model: Any, eager: torch.nn.Module, has_ranges: bool, **options: An
 
 def by_compile(model: Any, eager: torch.nn.Module, has_ranges: bool) -> Arrival:
     # transformers sets itself up in a model's first call, in a way that would break the graph.
-    expected = eager(*tensors(model, "opt"))
+    expected = eager(*model.tensors("opt"))
     with _arriving() as arrival, compiling(DEVICE) as compilation:
         module = compiled(model, eager, has_ranges, freeze_weights=True)
         with torch.no_grad():
-            outcome = compare(module(*tensors(model, "opt")), expected, 1e-2)
+            outcome = compare(module(*model.tensors("opt")), expected, 1e-2)
         if outcome.verdict is not Verdict.AGREES:
             raise RuntimeError(outcome.detail)
         if len(compilation.engines) == 1:
@@ -138,7 +128,7 @@ def by_onnx(model: Any, eager: torch.nn.Module) -> Arrival:
         parsed = parsed_onnx(model, eager)
         onnx_route.build(parsed, model.inputs())
     for end in () if arrival.failure else ("min", "max"):
-        inputs = tensors(model, end)
+        inputs = model.tensors(end)
         try:
             is_wrong = parsed.differs(inputs, eager(*inputs))
         except RuntimeError:
@@ -158,14 +148,14 @@ _ROUTES: dict[str, Callable[..., Arrival]] = {
 
 
 def _arrival(name: str, route: str) -> Arrival:
-    from . import zoo
+    from testbed import zoo
 
     model = zoo.named(name)
     return _ROUTES[route](model, model.load())
 
 
 def routes(on_step: Progress, pattern: str = "") -> Result:
-    from . import zoo  # Only some parts need the model libraries.
+    from testbed import zoo  # Only some parts need the model libraries.
 
     # What a route loads at its first use is not counted.
     first = zoo.Model("first", lambda: torch.nn.Linear(2, 2), ((1, 2, 3), 2))

@@ -132,12 +132,12 @@ def rivals(on_step: Progress, pattern: str = "") -> Result:
     """`torch.compile` with the pack and with stock, and the pack's export beside the ONNX route."""
     if DEVICE.type != "cuda":
         return Result("Rivals", skipped=_NO_GPU)
-    from . import zoo
+    from testbed import zoo
 
     rows = []
     for model in zoo.matching(pattern):
         on_step(model.name)
-        eager, inputs = model.load(), routes.tensors(model, "opt")
+        eager, inputs = model.load(), model.tensors("opt")
         row: dict[str, Any] = {"name": model.name}
         for who, make in _RIVALS.items():
             try:
@@ -188,10 +188,10 @@ def _cases(pattern: str) -> Iterator[Subject]:
 
 
 def _models(pattern: str) -> Iterator[Subject]:
-    from . import zoo
+    from testbed import zoo
 
     for model in [model for model in zoo.matching(pattern) if not model.settings]:
-        eager, inputs = model.load(), routes.tensors(model, "opt")
+        eager, inputs = model.load(), model.tensors("opt")
         yield model.name, eager, lambda m=model, e=eager: m.export(e), inputs, True
 
 

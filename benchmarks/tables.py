@@ -9,8 +9,8 @@ from .results import Result, cell
 _FOLDER = Path(__file__).parent.parent / "docs" / "tables"
 _PAGES = {
     "cases": ("operators", "bench -- cases --docs", "testbed/acceptance.py"),
-    "models": ("models", "models -- --docs", "benchmarks/zoo"),
-    "routes": ("routes", "bench -- routes --docs", "benchmarks/zoo"),
+    "models": ("models", "models -- --docs", "testbed/zoo"),
+    "routes": ("routes", "bench -- routes --docs", "testbed/zoo"),
 }
 _COLUMNS = ("name", "stock result", "pack result", "stock kernels", "pack kernels", "guards")
 _OF_ROUTES = (

@@ -16,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 from torchtrt_dyn._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, torch_tensorrt, trt
-from torchtrt_dyn.offline import engine
+from torchtrt_dyn.runtime.cpu import engine
 
 # These entries of the log compute sizes or order streams on the host.
 _NOT_KERNELS = {"shape_call", "signal", "wait", "NoOp", "Constant", "reshape"}

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from torchtrt_dyn import switch
 from torchtrt_dyn._compat import backends, compiler
 from torchtrt_dyn.checking.parts import Parts, building_on
-from torchtrt_dyn.pipeline import build
+from torchtrt_dyn.compiler import driver
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def compiling(device, gpus=()):
         return module
 
     with building_on(device, gpus), ExitStack() as stack:
-        for caller in [build] if switch.is_on() else [compiler, backends]:
+        for caller in [driver] if switch.is_on() else [compiler, backends]:
             stack.enter_context(
                 patch.object(caller, "compile_module", partial(watched, caller.compile_module))
             )

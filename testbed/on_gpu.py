@@ -21,10 +21,10 @@ import torchvision
 
 import torchtrt_dyn
 from torchtrt_dyn._compat import IS_RTX, pytree, torch_tensorrt, trt
-from torchtrt_dyn.checking.comparison import Verdict, compare
+from torchtrt_dyn.capture.comparison import Verdict, compare
 from torchtrt_dyn.cli.commands import quiet
 from torchtrt_dyn.network.natives import installed
-from torchtrt_dyn.offline import gpus as named_gpus
+from torchtrt_dyn.runtime import gpus as named_gpus
 
 from . import textures
 from .acceptance import ACCEPTANCE

@@ -20,14 +20,14 @@ from torchtrt_dyn._compat import TRTInterpreter, pytree, torch_tensorrt
 from torchtrt_dyn.checking.parts import Parts
 from torchtrt_dyn.dispatch import registry
 from torchtrt_dyn.errors import NotVerifiedError
-from torchtrt_dyn.graph.growth import reach
-from torchtrt_dyn.graph.input_sizes import axes_of, user_inputs
-from torchtrt_dyn.guards.violations import find_violations
-from torchtrt_dyn.offline.cuda_semantics import ResizingAsOnCuda
-from torchtrt_dyn.offline.gpus import default_device
-from torchtrt_dyn.offline.layers.base import Layer
-from torchtrt_dyn.offline.network import Network
-from torchtrt_dyn.pipeline.reading import sizes_and_record
+from torchtrt_dyn.runtime.cpu.cuda_semantics import ResizingAsOnCuda
+from torchtrt_dyn.runtime.cpu.layers.base import Layer
+from torchtrt_dyn.runtime.cpu.network import Network
+from torchtrt_dyn.runtime.gpus import default_device
+from torchtrt_dyn.shapes.growth import reach
+from torchtrt_dyn.shapes.guards.programs import sizes_and_metadata
+from torchtrt_dyn.shapes.guards.violations import find_violations
+from torchtrt_dyn.shapes.input_sizes import axes_of, user_inputs
 
 from .engines import compiling
 
@@ -319,7 +319,7 @@ def answer_or_error(module, fn, *inputs, tolerance=0):
 
 def is_guarded(program, *inputs):
     """Whether a guard of `program`, or a size that export has tied or fixed, excludes `inputs`."""
-    sizes, _ = sizes_and_record(program)
+    sizes, _ = sizes_and_metadata(program)
     given = dict(zip(user_inputs(program), inputs, strict=True))
     point = {}
     for symbol, axis in sizes.sources.items():

@@ -12,7 +12,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from torchtrt_dyn._compat import torch_tensorrt
-from torchtrt_dyn.tracing.as_on_cuda import traced_as_on_cuda
+from torchtrt_dyn.capture.as_on_cuda import traced_as_on_cuda
 
 # They compute nothing, and depend on how a kernel lays out its result.
 _IDLE = ("getitem", "clone", "assert", "alias", "detach")
@@ -44,11 +44,11 @@ def lowered_operators(program):
 
 
 def main(pattern=""):
-    from benchmarks import routes, zoo
+    from testbed import zoo
 
     differing = 0
     for model in zoo.matching(pattern):
-        eager, inputs = model.load().cpu(), tuple(x.cpu() for x in routes.tensors(model, "opt"))
+        eager, inputs = model.load().cpu(), tuple(x.cpu() for x in model.tensors("opt"))
         try:
             theirs = lowered_operators(traced_for_cuda(eager, inputs))
         except Exception as error:

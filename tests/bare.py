@@ -6,8 +6,8 @@ from torchtrt_dyn._compat import ConversionContext, torch_tensorrt, trt
 from torchtrt_dyn._importing import answering_device_queries
 from torchtrt_dyn.network.dtypes import TO_TENSORRT
 from torchtrt_dyn.network.layers import Layers
-from torchtrt_dyn.offline.network import Network
-from torchtrt_dyn.offline.runtime import bound_inputs
+from torchtrt_dyn.runtime.cpu.network import Network
+from torchtrt_dyn.runtime.cpu.runtime import bound_inputs
 
 BUILDER = trt.Builder(torch_tensorrt.logging.TRT_LOGGER)
 

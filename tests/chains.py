@@ -19,7 +19,7 @@ from testbed.engines import compiling
 from testbed.rows import DEVICE, SETTINGS, Function, assert_same, ranged
 from torchtrt_dyn._compat import MOVES_INT8_AND_FP8, torch_tensorrt
 from torchtrt_dyn.errors import NotVerifiedError, UsageError
-from torchtrt_dyn.offline.cuda_semantics import ResizingAsOnCuda
+from torchtrt_dyn.runtime.cpu.cuda_semantics import ResizingAsOnCuda
 
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "int32", "int64", "bool", "uint8"]
 DTYPES += ["int8"] * MOVES_INT8_AND_FP8

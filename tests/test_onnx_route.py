@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import torchtrt_dyn
 from benchmarks import onnx_route
 from testbed.rows import Function, ranged
-from torchtrt_dyn.exporting.request import Request
+from torchtrt_dyn.capture.request import Request
 
 
 @pytest.mark.parametrize("is_fixed", [False, True])

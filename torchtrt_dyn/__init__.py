@@ -1,15 +1,15 @@
 """Torch-TensorRT converters for dynamic shapes. Importing the package switches them on."""
 
 from . import converters, decompositions, functional, switch  # noqa: F401
+from .api import compile, export
 from .checking.check import check
 from .dispatch.registry import converter
 from .errors import ConversionError, GuardWarning
-from .exporting.api import compile, export
-from .guards.enforcement import enforce_guards
 from .network.builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
 from .network.tensor import Tensor
 from .patches.table import for_this_installation
-from .sizes.dim import Dim, Size, always_equal, maximum, minimum
+from .shapes.dim import Dim, Size, always_equal, maximum, minimum
+from .shapes.guards.enforcement import enforce_guards
 from .switch import disabled
 
 __all__ = [

@@ -24,14 +24,15 @@ with importing(), explaining_moved_names():
     from torch._decomp import meta_table as META_KERNELS
     from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo import config as dynamo_config
-    from torch._dynamo.convert_frame import compile_lock
+    from torch._dynamo.convert_frame import compile_lock as DYNAMO_LOCK
     from torch._dynamo.eval_frame import innermost_backend
     from torch._dynamo.output_graph import OutputGraph
     from torch._export import utils as export_utils
     from torch._export.serde import serialize as serde
-    from torch._export.utils import _detect_fake_mode_from_gm
+    from torch._export.utils import _detect_fake_mode_from_gm, apply_runtime_assertion_pass
     from torch._export.utils import _is_preservable_cia_op as is_preservable_composite
-    from torch._guards import CompileContext, TracingContext
+    from torch._functorch.aot_autograd import aot_export_joint_simple
+    from torch._guards import CompileContext, TracingContext, detect_fake_mode
     from torch._library.custom_ops import CustomOpDef
     from torch._library.fake_impl import FakeImplCtx
     from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
@@ -41,9 +42,17 @@ with importing(), explaining_moved_names():
         disable_fake_tensor_cache,
         unset_fake_temporarily,
     )
+    from torch._subclasses.functional_tensor import (
+        FunctionalTensor,
+        FunctionalTensorMode,
+        dispatch_functionalize,
+    )
     from torch.export import _trace as export_trace
     from torch.export.exported_program import (
         _override_composite_implicit_decomp as overriding_composites,
+    )
+    from torch.export.exported_program import (
+        _split_decomp_table_to_cia_and_python_decomp as split_decompositions,
     )
     from torch.export.pt2_archive import _package as pt2_package
     from torch.fx._pytree import register_pytree_flatten_spec as register_flattening
@@ -57,6 +66,7 @@ with importing(), explaining_moved_names():
         ShapeEnv,
         canonicalize_bool_expr,
         guard_or_false,
+        rebind_unbacked,
         statically_known_true,
     )
     from torch.nn.modules.module import _global_buffer_registration_hooks as BUFFER_HOOKS
@@ -79,7 +89,9 @@ with importing(), explaining_moved_names():
     from torch.utils._sympy.reference import PythonReferenceAnalysis
     from torch.utils._sympy.value_ranges import SymPyValueRangeAnalysis, ValueRanges
     from torch_tensorrt.dynamo import _compiler as compiler
+    from torch_tensorrt.dynamo import _defaults as stock_defaults
     from torch_tensorrt.dynamo._compiler import compile_module, interpret_module_to_result
+    from torch_tensorrt.dynamo._engine_cache import DiskEngineCache
     from torch_tensorrt.dynamo.backend import backends
     from torch_tensorrt.dynamo.conversion import _conversion as conversion
     from torch_tensorrt.dynamo.conversion._ConversionContext import ConversionContext
@@ -91,14 +103,22 @@ with importing(), explaining_moved_names():
     )
     from torch_tensorrt.dynamo.conversion._TRTInterpreter import TRTInterpreter
     from torch_tensorrt.dynamo.conversion.converter_utils import get_trt_tensor
-    from torch_tensorrt.dynamo.lowering import get_decompositions, post_lowering
+    from torch_tensorrt.dynamo.lowering import (
+        get_decompositions,
+        post_lowering,
+        pre_export_lowering,
+    )
     from torch_tensorrt.dynamo.lowering._decomposition_groups import TORCH_TRT_DECOMPOSITIONS
     from torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass import (
         ATEN_POST_LOWERING_PASSES,
     )
     from torch_tensorrt.dynamo.partitioning import construct_submodule_inputs as inputs_of_engine
     from torch_tensorrt.dynamo.partitioning import get_graph_converter_support
-    from torch_tensorrt.dynamo.utils import deallocate_module, prepare_inputs
+    from torch_tensorrt.dynamo.utils import (
+        deallocate_module,
+        prepare_inputs,
+        to_torch_tensorrt_device,
+    )
     from torch_tensorrt.logging import _LOGGER as TENSORRT_LOG
 
 import tensorrt as trt
@@ -120,6 +140,15 @@ def require(holds: object, name: str) -> None:
 
 fake_mode_of: Callable[[Any], Any] = _detect_fake_mode_from_gm
 sym_sqrt_operator: Any = resolve_name("torch:_sym_sqrt")
+
+filter_decomposition_table: Callable[[Any, Any], Any] = lambda table, module: table  # noqa: E731
+if RELEASE >= (2, 15):
+    with explaining_moved_names():
+        filter_decomposition_table = compiler.filter_decomposition_table
+if RELEASE >= (2, 14):
+    verified(compiler.__name__, "_binding_name_specs _resolve_pytree_binding_names")
+verified(compiler.__name__, "get_flat_args_with_check")
+verified(backends.__name__, "repair_input_aliasing remove_detach prepare_inputs")
 
 IS_RTX: bool = torch_tensorrt.ENABLED_FEATURES.tensorrt_rtx
 
@@ -155,7 +184,7 @@ verified(f"{symbolic_shapes.__name__}:ShapeEnv", "_maybe_evaluate_static _update
 verified(f"{sym_node.__name__}:SymNode", "guard_bool guard_int guard_float")
 verified(symbolic_shapes.__name__, "_has_uninterpretable_sympy_function")
 verified(export_utils.__name__, "_materialize_cpp_cia_ops")
-verified(export_trace.__name__, "produce_guards_and_solve_constraints")
+verified(export_trace.__name__, "produce_guards_and_solve_constraints _detect_attribute_assignment")
 for _name in ("_expr", "_expr_cache")[: 1 + (RELEASE >= (2, 14))]:
     require(_name in SymNode.__init__.__code__.co_names, f"SymNode.{_name}")
 
@@ -163,3 +192,8 @@ for _name in ("_expr", "_expr_cache")[: 1 + (RELEASE >= (2, 14))]:
 def rewrite_size(size: torch.SymInt, expr: Any) -> None:
     """Give a size another formula for the same value."""
     vars(size.node).update(_expr=expr, _expr_cache=None)
+
+
+def was_written(x: Any) -> bool:
+    """Of an input of a function that is being functionalized."""
+    return isinstance(x, FunctionalTensor) and torch._functionalize_has_data_mutation(x.elem)  # type: ignore[attr-defined]

@@ -2,12 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
-
-from torch.fx import Node
 
 from .errors import GuardWarning
 
@@ -41,24 +37,8 @@ class Blocker:
         )
 
 
-@dataclass
-class Inspection:
-    """While `check` compiles, it takes the blockers, and names what it has seen to crash."""
-
-    has_crashed: Callable[[Node], bool]
-    gives_tickets: bool = False  # See `pipeline/receipts.py`.
-    may_stop: bool = False  # Whether an engine that was built should have one.
-    blockers: list[Blocker] = field(default_factory=list)
-
-
-INSPECTION: ContextVar[Inspection | None] = ContextVar("inspection", default=None)
-
-
 def warn(*blockers: Blocker) -> None:
     """One warning for all of them, if there are any."""
-    if inspection := INSPECTION.get():
-        inspection.blockers += blockers
-        return
     if not (blockers := tuple(blocker for blocker in blockers if blocker.kind != "waived")):
         return
     lines = [str(blocker) for blocker in blockers[:_MOST_LISTED]]

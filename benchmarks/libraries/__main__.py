@@ -14,11 +14,11 @@ import transformers
 from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking.files import write_whole
 from torchtrt_dyn.cli.commands import quiet
-from torchtrt_dyn.offline.gpus import default_device
+from torchtrt_dyn.runtime.gpus import default_device
 
 from ..processes import Job, in_own_processes
 from .architectures import names
-from .survey import NO_MODEL, ROUTES, Finding, Record, measure
+from .survey import NO_MODEL, ROUTES, Finding, TraceMetadata, measure
 
 _PAGE = Path(__file__).parents[2] / "docs" / "tables" / "libraries.md"
 
@@ -35,7 +35,7 @@ def main() -> int:
     options = parser.parse_args()
     if not options.record.parent.is_dir() or options.record.is_dir():
         parser.error(f"cannot write {str(options.record)!r}")
-    record, listed = Record(options.record), names()
+    record, listed = TraceMetadata(options.record), names()
     if not (chosen := [name for name in listed if re.search(options.only, name)]):
         parser.error(f"no architecture matches {options.only!r}")
 

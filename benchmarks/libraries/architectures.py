@@ -10,11 +10,10 @@ from typing import Any
 import torch
 
 from testbed.rows import ranged
-from torchtrt_dyn.checking.comparison import tensors_in
+from testbed.zoo.model import BATCH, Model
+from torchtrt_dyn.capture.comparison import tensors_in
 from torchtrt_dyn.errors import summary
 
-from ..routes import tensors
-from ..zoo.model import BATCH, Model
 from .shrinking import IMAGE, WIDTH, WORDS, shrunk
 
 _MOST_WEIGHTS = 40_000_000
@@ -71,7 +70,7 @@ def tiny(name: str) -> tuple[Model, torch.nn.Module]:
         eager = ByName(inner, list(inputs), **fixed).eval()
         model = Model(name, make, several=partial(_specs, inputs), equal=_equal_axes(inputs))
         try:
-            results = [eager(*tensors(model, end)) for end in ("min", "opt", "max")]
+            results = [eager(*model.tensors(end)) for end in ("min", "opt", "max")]
             eager(*_just_past_opt(model))
             if all(x.isfinite().all() for x in tensors_in(results)):
                 return model, eager
@@ -82,7 +81,7 @@ def tiny(name: str) -> tuple[Model, torch.nn.Module]:
 
 
 def _just_past_opt(model: Model) -> Iterator[torch.Tensor]:
-    for opt, most in zip(tensors(model, "opt"), tensors(model, "max"), strict=True):
+    for opt, most in zip(model.tensors("opt"), model.tensors("max"), strict=True):
         yield most[tuple(slice(n + 1) for n in opt.shape)].contiguous()
 
 

@@ -11,12 +11,12 @@ import torch
 
 import torchtrt_dyn
 from testbed.cost import measuring
+from testbed.zoo.model import Model
 from torchtrt_dyn.errors import summary
 
 from ..attempts import ONE_ENGINE, Attempt, attempt
 from ..processes import end_after
 from ..routes import by_onnx
-from ..zoo.model import Model
 from .architectures import NoTinyModelError, tiny
 
 NO_MODEL = "no tiny model"
@@ -79,7 +79,7 @@ def measure(name: str, route: str, most_seconds: int) -> Finding:
     return Finding(name, route, **figures, cause=cause, seconds=round(time.process_time() - start))
 
 
-class Record:
+class TraceMetadata:
     """A line for each finding, written as it comes. The last for a name and a route counts."""
 
     def __init__(self, path: Path) -> None:

@@ -1,7 +1,7 @@
 import torch
 from parameterized import parameterized
 
-from torchtrt_dyn.checking.comparison import Verdict, compare
+from torchtrt_dyn.capture.comparison import Verdict, compare
 
 NAN, INF, LOWEST = torch.nan, torch.inf, torch.finfo().min
 

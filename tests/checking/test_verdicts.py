@@ -6,7 +6,7 @@ from torch import nn
 
 import torchtrt_dyn
 from testbed.rows import CPU, DEVICE, Function, layer, ranged
-from torchtrt_dyn.offline.cuda_semantics import ConvolvingAsOnCuda
+from torchtrt_dyn.runtime.cpu.cuda_semantics import ConvolvingAsOnCuda
 
 
 @torch.library.custom_op("verdicts::score", mutates_args=())

@@ -93,7 +93,7 @@ def test_a_branch_that_was_not_saved_is_refused(saved, check):
 
 @pytest.mark.skipif(DEVICE != CPU, reason="a GPU runs every layer")
 def test_layer_that_the_evaluation_lacks_is_not_a_pass(saved, check, monkeypatch):
-    from torchtrt_dyn.offline.layers import EVALUATORS
+    from torchtrt_dyn.runtime.cpu.layers import EVALUATORS
 
     monkeypatch.delitem(EVALUATORS, "SOFTMAX")
     code, report = check(saved(case("softmax", lambda x: x.softmax(1), "b,t")))

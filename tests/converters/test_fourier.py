@@ -5,8 +5,8 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 from testbed.engines import compiling
 from testbed.rows import DEVICE, Function, assert_one_engine, assert_same, case, ranged
 from torchtrt_dyn._compat import TRTInterpreter, torch_tensorrt, trt
+from torchtrt_dyn.capture.adapters.detectors import _paste
 from torchtrt_dyn.operators.fourier import fourier
-from torchtrt_dyn.tracing.libraries.detectors import _paste
 
 from ..harness import each
 

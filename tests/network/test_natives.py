@@ -16,7 +16,7 @@ from torchtrt_dyn.checking.parts import building_on
 from torchtrt_dyn.network import natives
 from torchtrt_dyn.network.layers import Layers
 from torchtrt_dyn.network.natives import Native
-from torchtrt_dyn.offline.network import Network
+from torchtrt_dyn.runtime.cpu.network import Network
 
 from ..harness import each
 

@@ -24,6 +24,6 @@ def test_each_lasting_patch_has_its_row():
 
 
 def test_each_module_that_changes_tracing_is_named():
-    names = {file.stem for file in (FOLDER / "tracing").rglob("*.py")}
+    names = {file.stem for file in (FOLDER / "capture").rglob("*.py")}
     helpers = {"__init__", "overriding", "stand_in"}
     assert {name for name in names - helpers if f"`{name}`" not in TEXT} == set()

@@ -8,25 +8,26 @@ import torch
 from torch.export import ExportedProgram
 
 from ..blockers import Blocker
+from ..capture.as_on_cuda import traced_as_on_cuda
+from ..capture.calls import Call, as_calls
+from ..capture.comparison import Outcome, Verdict
+from ..capture.request import Request
+from ..capture.snapshot import preserving, preserving_generators
+from ..capture.trace import capture
+from ..compile_lock import compile_lock
+from ..compiler.known_settings import refuse_unknown
 from ..errors import UsageError
-from ..exporting.calls import Call, as_calls
-from ..exporting.request import Request
-from ..exporting.settings import refuse_unknown
-from ..exporting.trace import trace_model
 from ..graph.programs import moved
-from ..offline import gpus as named_gpus
-from ..offline.gpus import default_device
-from ..tracing.as_on_cuda import traced_as_on_cuda
-from ..turns import in_turn
+from ..runtime import gpus as named_gpus
+from ..runtime.gpus import default_device
 from . import causes, display
-from .allowance import Allowance
-from .comparison import Outcome, Verdict
+from .building import Build, compile_past_blockers
 from .culprit import find_culprit
 from .reference import Reference, copy_of
 from .report import Report
 from .samples import Samples
 from .state import State
-from .survey import Survey, compile_past_blockers
+from .tolerance import Tolerance
 from .trial import NOTHING_FOUND, Trial, too_large
 
 _CPU = torch.device("cpu")
@@ -43,7 +44,7 @@ _IGNORES_ITS_INPUTS = (
 )
 
 
-@in_turn()
+@compile_lock()
 def check(
     model: torch.nn.Module | ExportedProgram,
     inputs: Any = (),
@@ -76,10 +77,10 @@ def check(
         True
     """
     refuse_unknown(settings)
-    targets, allowance = named_gpus.parse(gpus), Allowance.given(tolerance)
+    targets, given = named_gpus.parse(gpus), Tolerance.given(tolerance)
     inputs, device = settings.pop("arg_inputs", inputs), _device(targets)
     checked: Callable[..., Report] = partial(
-        check_program, gpus=targets, allowance=allowance, **settings
+        check_program, gpus=targets, tolerance=given, **settings
     )
     if isinstance(model, ExportedProgram):
         if inputs or kwarg_inputs or equal or multiple_of or waive:
@@ -88,10 +89,15 @@ def check(
             return checked(model, on_step, calls=as_calls(samples))
     asked = inputs, kwarg_inputs, equal, multiple_of, waive, samples
     request, eager = Request(model, *asked, has_values=False), copy_of(model, device)
-    with display.progress(only_in_a_terminal=True) as on_step, _own_generators(device):
+    # The copy shares what cannot be copied, and what the model reaches through a closure.
+    with (
+        display.progress(only_in_a_terminal=True) as on_step,
+        preserving_generators(device),
+        preserving(model),
+    ):
         on_step("Exporting")
         try:
-            tracing = partial(trace_model, eager, request)
+            tracing = partial(capture, eager, request)
             trace = traced_as_on_cuda(eager, tracing) if device == _CPU else tracing()
         except UsageError:
             raise
@@ -104,14 +110,14 @@ def check(
     return report
 
 
-@in_turn()
+@compile_lock()
 def check_program(
     program: ExportedProgram,
     on_step: Callable[[str], object] = lambda step: None,
     eager: torch.nn.Module | None = None,
     gpus: Sequence[int] = (),
     calls: Sequence[Call] = (),
-    allowance: Allowance | None = None,
+    tolerance: Tolerance | None = None,
     **settings: Any,
 ) -> Report:
     """Compile `program` once, and compare it with `eager`, by default the program itself."""
@@ -120,21 +126,21 @@ def check_program(
         problem, advice = f"At the example's size, {reason}.", "Check with a smaller opt size."
         return Report.of(device, gpus, Blocker("build", problem, None, advice))
 
-    def build(device: torch.device) -> Survey:
+    def build(device: torch.device) -> Build:
         inputs = samples.inputs(samples.example, None).copied_to(device)
         given = {"min_block_size": 1} | settings
         return compile_past_blockers(moved(program, device), inputs, device, gpus, given)
 
-    with torch.no_grad(), _own_generators(device):
+    with torch.no_grad(), preserving_generators(device):
         on_step("Building the engine")
         built = build(device)
         report = Report.of(device, built.gpus or gpus, *dict.fromkeys(built.blockers))
         report.built, report.state = built, State(built.module)
         if built.module is None:
             return report
-        report.allowance = allowance = allowance or Allowance.of(program, device, settings)
+        report.tolerance = tolerance = tolerance or Tolerance.of(program, device, settings)
         reference = Reference(eager, program, device, report.state.paths)
-        trial = Trial(built.module, report.state, reference, program, samples, allowance, device)
+        trial = Trial(built.module, report.state, reference, program, samples, tolerance, device)
         _compare(report, trial, samples, on_step)
         if trial.wrong_calls and report.plans:
             on_step("Looking for the operator that differs")
@@ -143,7 +149,7 @@ def check_program(
                 State(evaluated := build(_CPU).module)
             else:
                 evaluated = built.module
-            report.culprit = find_culprit(evaluated, trial.wrong_calls, allowance.share)
+            report.culprit = find_culprit(evaluated, trial.wrong_calls, tolerance.relative)
             report.notes += [_NO_CULPRIT] * (report.culprit is None)
         report.reset()
     return report
@@ -163,7 +169,7 @@ def _compare(
         on_step(f"Comparing with eager PyTorch, size {number} of {len(points)}")
         drawn.append(trial.at(point, is_first=number == 1))
     shapes = [*map(samples.shapes_in, samples.of_the_user), *map(samples.shapes, points)]
-    report.runs = list(zip(shapes, _unless_idle([*outcomes, *drawn]), strict=True))
+    report.runs = list(zip(shapes, _unless_nothing_was_found([*outcomes, *drawn]), strict=True))
 
     agreed = [p for p, o in zip(points, drawn, strict=True) if o.verdict is Verdict.AGREES]
     # A waived guard is a blocker only if it changes the answer.
@@ -183,11 +189,7 @@ def _device(gpus: Sequence[int]) -> torch.device:
     return _CPU if gpus else default_device()
 
 
-def _own_generators(device: torch.device) -> Any:
-    return torch.random.fork_rng([] if device == _CPU else [torch.cuda.current_device()])
-
-
-def _unless_idle(outcomes: list[Outcome]) -> list[Outcome]:
+def _unless_nothing_was_found(outcomes: list[Outcome]) -> list[Outcome]:
     """A search that never finds anything agrees with any other."""
     if not all(NOTHING_FOUND in o.detail or o.verdict is Verdict.SKIPPED for o in outcomes):
         return outcomes

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch.fx import Interpreter, Node
 
-from ..exporting.calls import Call
+from ..capture.calls import Call
+from ..capture.comparison import Verdict, compare
 from ..graph.nodes import describe_call, module_of, source_line, traced
-from ..offline.cuda_semantics import ConvolvingAsOnCuda, ResizingAsOnCuda
-from ..offline.engine import CpuEngine
-from .comparison import Verdict, compare
-from .insides import copies, held, watch
+from ..runtime.cpu.cuda_semantics import ConvolvingAsOnCuda, ResizingAsOnCuda
+from ..runtime.cpu.engine import CpuEngine
+from .layer_values import copies, held, watch
 from .ties import TakingTiesInOrder
 
 
@@ -78,5 +78,5 @@ class _Comparing(Interpreter):
 
 
 def _is_undefined(node: Node) -> bool:
-    is_drawn = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return is_drawn or "empty" in str(node.target)
+    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_random or "empty" in str(node.target)

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..guards.doorway import BySize
+from ..compile_lock import compile_lock
+from ..compiler.status import is_status_check
 from ..patches.no_gpu import building_for_cpu
-from ..pipeline.receipts import is_of_a_ticket
-from ..turns import in_turn
+from ..runtime.input_check import Dispatcher
 from .signals import raising_on
 
 # These only name an engine's result, view it as complex numbers, or keep it as state.
@@ -29,7 +29,7 @@ _FREE = (
 
 
 def choices_of(compiled: Any) -> list[Any]:
-    return list(compiled.choices) if isinstance(compiled, BySize) else [compiled]
+    return list(compiled.choices) if isinstance(compiled, Dispatcher) else [compiled]
 
 
 @dataclass
@@ -49,16 +49,18 @@ class Parts:
                     self.engines.append(child)
                 elif isinstance(child, GraphModule) and "_run_on_acc" not in node.target:
                     self._add_graph(child)
-            elif node.op == "call_function" and not (node.target in _FREE or is_of_a_ticket(node)):
+            elif node.op == "call_function" and not (node.target in _FREE or is_status_check(node)):
                 self.left_to_pytorch.append(node)
 
 
 @contextmanager
-def building_on(device: torch.device, gpus: Sequence[int] = ()) -> Iterator[None]:
+def building_on(
+    device: torch.device, gpus: Sequence[int] = (), builds_apart: bool = False
+) -> Iterator[None]:
     """Inside, engines are real ones for a GPU's tensors, and evaluated ones for the CPU's."""
     with (
-        in_turn(),
+        compile_lock(),
         raising_on(signal.SIGINT, KeyboardInterrupt()),
-        building_for_cpu(gpus) if device.type == "cpu" else nullcontext(),
+        building_for_cpu(gpus, builds_apart) if device.type == "cpu" else nullcontext(),
     ):
         yield

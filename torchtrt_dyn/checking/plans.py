@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._compat import pytree
-from ..graph.input_sizes import profiles_of
+from ..compiler.interface import NEXT_OF
 from ..network.dtypes import TO_TORCH
-from ..pipeline.interface import NEXT_OF
+from ..shapes.input_sizes import profiles_of
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 from ..network.dtypes import TO_TORCH
 
-_PRODUCTS = {"MATRIX_MULTIPLY", "EINSUM", "CONVOLUTION", "DECONVOLUTION", "ATTENTION_INPUT"}
+_MATMULS = {"MATRIX_MULTIPLY", "EINSUM", "CONVOLUTION", "DECONVOLUTION", "ATTENTION_INPUT"}
 _MOVES = {"SHUFFLE", "IDENTITY", "SQUEEZE", "UNSQUEEZE", "SLICE"}
 
 
-def products_of(interpreter: Any) -> Counter[str]:
+def matmuls_of(interpreter: Any) -> Counter[str]:
     """The number of matrix products and convolutions of each kind, such as `float16 x int8`."""
     net = interpreter.ctx.net
     layers = list(map(net.get_layer, range(net.num_layers)))
@@ -30,7 +30,7 @@ def products_of(interpreter: Any) -> Counter[str]:
         factors = filter(None, map(layer.get_input, range(min(layer.num_inputs, 2))))
         return " x ".join(dict.fromkeys(map(precision, factors)))
 
-    return Counter(kind(layer) for layer in layers if layer.type.name in _PRODUCTS)
+    return Counter(kind(layer) for layer in layers if layer.type.name in _MATMULS)
 
 
 def weight_bytes(interpreter: Any) -> int:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
+from ..capture.comparison import scale_of
 from ..graph.nodes import operator_name
 from ..graph.programs import every_node
-from .comparison import scale_of
 
 _RANKING = {"topk", "sort", "argsort", "nms", "batched_nms", "padded_nms"}
 

@@ -9,15 +9,15 @@ import torch
 from torch.export import ExportedProgram
 
 from .._compat import pytree
+from ..capture.adapters.caches import forget_saved_work
+from ..capture.cuda_autocast import autocasting_as_on_cuda
+from ..capture.snapshot import Snapshot
 from ..graph.programs import moved, without_checks
-from ..guards.doorway import BySize, Doorway
-from ..offline.cuda_quantizers import QuantizingAsOnCuda
-from ..offline.cuda_semantics import ConvolvingAsOnCuda, ResizingAsOnCuda
 from ..operators.detection import SuppressingAsOnCuda
-from ..pipeline.reading import sizes_and_record, ways_through
-from ..tracing.attributes import Attributes
-from ..tracing.cuda_autocast import autocasting_as_on_cuda
-from ..tracing.libraries.caches import forget_saved_work
+from ..runtime.cpu.cuda_quantizers import QuantizingAsOnCuda
+from ..runtime.cpu.cuda_semantics import ConvolvingAsOnCuda, ResizingAsOnCuda
+from ..runtime.input_check import Dispatcher, InputCheck
+from ..shapes.guards.programs import sizes_and_metadata, specializations_in
 from .parts import choices_of
 from .ties import TakingTiesInOrder
 
@@ -52,12 +52,12 @@ def _copies(value: object, modules: Mapping[int, Any]) -> bool:
 
 def _module_of(program: ExportedProgram, device: torch.device) -> torch.nn.Module:
     """Each call goes to a trace that is right for its sizes."""
-    sizes, record = sizes_and_record(program)
-    modules = [without_checks(moved(p, device)).module() for p in (program, *record.others)]
-    if not record.others:
+    sizes, metadata = sizes_and_metadata(program)
+    modules = [without_checks(moved(p, device)).module() for p in (program, *metadata.others)]
+    if not metadata.others:
         return modules[0]
-    regions = [way.region for way in ways_through(program, sizes, record)]
-    return BySize(modules, Doorway(modules[0].graph._codegen, sizes, [], regions))
+    regions = [trace.region for trace in specializations_in(program, sizes, metadata)]
+    return Dispatcher(modules, InputCheck(modules[0].graph._codegen, sizes, [], regions))
 
 
 class Reference:
@@ -85,7 +85,7 @@ class Reference:
 
     def state(self, model: torch.nn.Module | None = None) -> dict[str, torch.Tensor]:
         held = (
-            Attributes(choices_of(self._run if model is None else model)[0]).tensors()
+            Snapshot(choices_of(self._run if model is None else model)[0]).tensors
             if self._state
             else {}
         )

@@ -14,16 +14,16 @@ from rich.text import Text
 
 from .._compat import IS_RTX, pytree, trt
 from ..blockers import Blocker
+from ..capture.comparison import Outcome, Verdict
 from ..errors import UsageError
-from ..offline import gpus as named_gpus
+from ..runtime import gpus as named_gpus
 from . import display, files, triton
-from .allowance import Allowance
-from .capture import capture_lines
-from .comparison import Outcome, Verdict
+from .building import Build
+from .cuda_graphs import capture_lines
 from .culprit import Culprit
 from .plans import Binding
 from .state import State
-from .survey import Survey
+from .tolerance import Tolerance
 
 _COLORS = {Verdict.AGREES: "green", Verdict.NOT_VERIFIED: "yellow", Verdict.SKIPPED: "dim"}
 _TENSORRT = f"{'TensorRT-RTX' if IS_RTX else 'TensorRT'} {trt.__version__}"
@@ -42,9 +42,9 @@ class Report:
     gpu: str | None  # None where values come from the CPU evaluation.
     gpus: list[str]  # Those that the plan is for.
     blockers: list[Blocker] = field(default_factory=list)
-    built: Survey = field(default_factory=Survey)
+    built: Build = field(default_factory=Build)
     state: State = field(default_factory=lambda: State(None))
-    allowance: Allowance | None = None
+    tolerance: Tolerance | None = None
     runs: list[tuple[dict[str, list[int] | int], Outcome]] = field(default_factory=list)
     culprit: Culprit | None = None
     notes: list[str] = field(default_factory=list)
@@ -159,7 +159,7 @@ class Report:
         lines += [f"  state {carried}" for carried in self.built.carried]
         plan, weights = sum(map(len, self.plans)), self.built.weight_bytes
         lines.append(f"It takes {decimal(plan)}, and its weights {decimal(weights)}.")
-        if kinds := [f"{count} in {kind}" for kind, count in self.built.products.most_common()]:
+        if kinds := [f"{count} in {kind}" for kind, count in self.built.matmuls.most_common()]:
             lines.append(f"Matrix products and convolutions: {', '.join(kinds)}.")
         lines += capture_lines(self.built.uncapturable)
         return [title, *lines] * bool(self.plans) + [_ON_TURING] * (IS_RTX and "sm_75" in self.gpus)
@@ -178,7 +178,7 @@ class Report:
             *self._plan_lines(),
             f"Blockers: {len(self.blockers)}",
             *(f"{number:2}. {blocker}" for number, blocker in enumerate(self.blockers, 1)),
-            *([str(self.allowance), runs] if self.runs else ["No size was run."]),
+            *([str(self.tolerance), runs] if self.runs else ["No size was run."]),
             *map(str, filter(None, [self.culprit, *self.notes])),
             Text("Sound." if self.ok else "Not sound: see the findings above.", "bold"),
         )
@@ -198,7 +198,7 @@ class Report:
             "engines": len(self.plans),
             "plan_bytes": sum(map(len, self.plans)),
             "weight_bytes": self.built.weight_bytes,
-            "products": dict(self.built.products),
+            "products": dict(self.built.matmuls),
             "cuda_graph": {
                 "can_be_captured": bool(self.plans) and not self.built.uncapturable,
                 "obstacles": self.built.uncapturable,
@@ -207,7 +207,7 @@ class Report:
                 {key: getattr(blocker, key) for key in keys} | {"part": list(blocker.part)}
                 for blocker in self.blockers
             ],
-            "tolerance": self.allowance and self.allowance.share,
+            "tolerance": self.tolerance and self.tolerance.relative,
             "runs": [{"inputs": shapes, **asdict(outcome)} for shapes, outcome in self.runs],
             "first_difference": self.culprit and asdict(self.culprit),
             "notes": self.notes,

@@ -10,13 +10,13 @@ import torch
 from torch.export import ExportedProgram
 
 from .._compat import int_oo, pytree
+from ..capture.calls import Call, Expected, in_the_form_of, refuse_misfits
+from ..capture.values import Values, domain_of, random_tensor
 from ..errors import UsageError
-from ..exporting.calls import Call, Expected, in_the_form_of, refuse_misfits
-from ..graph.input_sizes import NAME, Point, expression_of, user_inputs
-from ..graph.nodes import tensors_of, traced
-from ..pipeline.reading import sizes_and_record, ways_through
-from ..sizes.intervals import Profile, Span
-from .values import Values, domain_of, random_tensor
+from ..graph.nodes import expression_of, tensors_of, traced
+from ..shapes.guards.programs import sizes_and_metadata, specializations_in
+from ..shapes.input_sizes import NAME, Point, user_inputs
+from ..shapes.intervals import Profile, Span
 
 _RANDOM_POINTS = 3
 
@@ -25,8 +25,8 @@ class Samples:
     """The sizes worth trying for one program, and seeded inputs for each."""
 
     def __init__(self, program: ExportedProgram, calls: Sequence[Call] = ()) -> None:
-        self._program, self._nesting = program, program.call_spec.in_spec
-        self._sizes, record = sizes_and_record(program)
+        self._program, self._spec = program, program.call_spec.in_spec
+        self._sizes, metadata = sizes_and_metadata(program)
         for symbol, axis in self._sizes.sources.items():
             if self._sizes.env.var_to_range[symbol].upper in (int_oo, sympy.oo):
                 raise UsageError(
@@ -37,11 +37,11 @@ class Samples:
         self._inputs = {node.name: traced(node) for node in user_inputs(program)}
         self._tensors = [tensor for node in program.graph.nodes for tensor in tensors_of(node)]
         names = [node.meta.get("custom", {}).get(NAME) for node in user_inputs(program)]
-        self._given = [record.domains.get(name) for name in names]
+        self._given = [metadata.domains.get(name) for name in names]
         saved = pytree.tree_leaves(program.example_inputs)
         self._examples = saved if len(saved) == len(names) else [None] * len(names)
         signature = program.module_call_graph[0].signature
-        form = Call(*self._nesting.unflatten([0] * len(names)))
+        form = Call(*self._spec.unflatten([0] * len(names)))
         arguments = signature and signature.forward_arg_names
         self.of_the_user = in_the_form_of(form, calls, arguments or [])
         refuse_misfits(self.of_the_user, [self._expected(*x) for x in self._inputs.items()])
@@ -57,9 +57,11 @@ class Samples:
 
     def _on_other_sides(self) -> Iterator[Point]:
         """A size for each further trace of the model, however rare."""
-        record = sizes_and_record(self._program)[1]
-        for way in ways_through(self._program, self._sizes, record)[1:] if record.others else ():
-            yield self.around(way.example)
+        metadata = sizes_and_metadata(self._program)[1]
+        for trace in (
+            specializations_in(self._program, self._sizes, metadata)[1:] if metadata.others else ()
+        ):
+            yield self.around(trace.example)
 
     def around(self, point: Point) -> Point:
         """`point`, with its other sizes at the opt size of a profile that holds it."""
@@ -103,7 +105,7 @@ class Samples:
                 own = Values.PLAIN if given else kind
                 x = random_tensor(_shape(x, point), x.dtype, domain, own, generator)
             flat.append(_at(x, point) if isinstance(x, torch.SymInt) else x)
-        return Call(*pytree.tree_unflatten(flat, self._nesting))
+        return Call(*pytree.tree_unflatten(flat, self._spec))
 
     def shapes_in(self, call: Call) -> dict[str, list[int] | int]:
         given = dict(zip(self._inputs, call.leaves, strict=True))

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..pipeline.interface import binding_name
-from ..pipeline.writes import BUFFER
+from ..compiler.interface import binding_name
+from ..compiler.writes import BUFFER
 from .parts import choices_of
 
 aten = torch.ops.aten

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..capture.comparison import Verdict, compare
 from ..intercepting import Args, Func, Intercepting, Kwargs
-from .comparison import Verdict, compare
 
 _NAMES = {"input", "k", "dim", "largest", "sorted"}
 

@@ -8,20 +8,20 @@ import torch
 from torch.export import ExportedProgram
 
 from .._compat import pytree
+from ..capture.calls import Call
+from ..capture.comparison import Outcome, Verdict, compare, tensors_in
+from ..capture.values import RoundingOtherwise, Values, nudged
 from ..errors import NotVerifiedError, summary
-from ..exporting.calls import Call
-from ..graph.input_sizes import Point
 from ..graph.nodes import tensors_of
-from .allowance import Allowance
-from .comparison import Outcome, Verdict, compare, tensors_in
-from .draws import Draws
-from .insides import chosen_positions
+from ..shapes.input_sizes import Point
+from .layer_values import chosen_positions
+from .randomness import Randomness
 from .ranking import in_eagers_order, ranks
 from .reference import Reference
 from .samples import Samples
 from .state import State
 from .ties import TakingTiesInOrder
-from .values import RoundingOtherwise, Values, nudged
+from .tolerance import Tolerance
 
 # A size is not run if one tensor would be larger than this: 1 GiB of float32.
 MAX_ELEMENTS = 2**28
@@ -50,13 +50,13 @@ class Trial:
         eager: Reference,
         program: ExportedProgram,
         samples: Samples,
-        allowance: Allowance,
+        tolerance: Tolerance,
         device: torch.device,
     ) -> None:
         self._compiled, self._state, self._eager = compiled, state, eager
-        self._samples, self._allowance, self._device = samples, allowance, device
+        self._samples, self._tolerance, self._device = samples, tolerance, device
         self._ranks, self._searches = ranks(program), _has_results_of_unknown_size(program)
-        self._draws = Draws(program, device)
+        self._draws = Randomness(program, device)
         self._count = _CALLS if state.buffers else 1
         self._kept = list(eager.state())
         self._names = [
@@ -81,7 +81,7 @@ class Trial:
         a, b = (self._eagers([call])[0] for call in calls)
         if isinstance(a, Exception) or isinstance(b, Exception):
             return False
-        is_same = compare(a, b, self._allowance.share).verdict is Verdict.AGREES
+        is_same = compare(a, b, self._tolerance.relative).verdict is Verdict.AGREES
         return is_same and any(x.numel() for x in tensors_in(a))
 
     def _at(self, point: Point, is_first: bool) -> Outcome:
@@ -124,12 +124,12 @@ class Trial:
 
     def _agrees_given_its_choices(self, calls: list[Call]) -> bool:
         """A top-k inside a model turns a rounding error into a different answer."""
-        if not (self._ranks and self._allowance.rounding and self._device.type == "cpu"):
+        if not (self._ranks and self._tolerance.rounding and self._device.type == "cpu"):
             return False
         self._state.reset()
         if not (choices := chosen_positions(self._compiled, calls)):
             return False
-        self._eager.ties = TakingTiesInOrder(choices, self._allowance.share)
+        self._eager.ties = TakingTiesInOrder(choices, self._tolerance.relative)
         try:
             return self._compared(calls, self._eagers(calls)).verdict is Verdict.AGREES
         finally:
@@ -163,7 +163,7 @@ class Trial:
             return Outcome(Verdict.DIFFERS, detail)
         if isinstance(actual, Exception):
             return Outcome(Verdict.REFUSED, summary(actual))
-        outcome = compare(actual, expected, self._allowance.share, last_names=self._names)
+        outcome = compare(actual, expected, self._tolerance.relative, last_names=self._names)
         if outcome.verdict is Verdict.DIFFERS:
             outcome = self._allowing_for_rounding(actual, expected, nearby) or outcome
         finds_nothing = self._searches and not all(x.numel() for x in tensors_in(expected))
@@ -175,23 +175,23 @@ class Trial:
         self, actual: Any, expected: Any, nearby: Callable[[int], list[Any]]
     ) -> Outcome | None:
         """An output near zero, or a near tie, moves in eager too when its inputs are rounded."""
-        allowed = self._allowance.share
+        allowed = self._tolerance.relative
         if self._ranks:
             actual = in_eagers_order(tensors_in(actual), tensors_in(expected), allowed)
             if compare(actual, expected, allowed).verdict is Verdict.AGREES:
                 return Outcome(Verdict.AGREES, "but for the order of scores that nearly tie")
-        counts = [_NEARBY_RUNS, *[_MORE_NEARBY_RUNS] * self._allowance.is_coarse]
-        for count in counts if self._allowance.rounding else []:
+        counts = [_NEARBY_RUNS, *[_MORE_NEARBY_RUNS] * self._tolerance.is_coarse]
+        for count in counts if self._tolerance.rounding else []:
             runs = (outputs for seed in range(count) for outputs in nearby(seed))
             others = [outputs for outputs in runs if not isinstance(outputs, Exception)]
-            outcome = compare(actual, expected, allowed, others, self._allowance.is_coarse)
+            outcome = compare(actual, expected, allowed, others, self._tolerance.is_coarse)
             if outcome.verdict is Verdict.AGREES:
                 return outcome
         return None
 
     def _nearby(self, calls: list[Call], seed: int) -> list[Any]:
         generator = torch.Generator().manual_seed(seed)
-        nudge = partial(nudged, share=self._allowance.rounding, generator=generator)
+        nudge = partial(nudged, share=self._tolerance.rounding, generator=generator)
         others = [c.with_leaves(pytree.tree_map_only(torch.Tensor, nudge, c.leaves)) for c in calls]
         with RoundingOtherwise(nudge):
             return self._eagers(others)

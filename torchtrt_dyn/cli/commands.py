@@ -16,14 +16,14 @@ import torch
 from .._compat import torch_tensorrt
 from ..about import VERSION
 from ..checking import display, files
-from ..checking.allowance import Allowance
 from ..checking.check import check_program
+from ..checking.tolerance import Tolerance
+from ..compiler.known_settings import refuse_unknown
 from ..dispatch.registry import CONVERTERS, REWRITTEN
 from ..errors import UsageError, summary
-from ..exporting.settings import refuse_unknown
 from ..graph.nodes import operator_name
-from ..offline import gpus
-from ..offline.gpus import default_device
+from ..runtime import gpus
+from ..runtime.gpus import default_device
 from ..switch import disabled
 from . import demo
 from .loading import load_program
@@ -166,14 +166,14 @@ def _demo(options: argparse.Namespace) -> int:
 def _check(options: argparse.Namespace) -> int:
     settings, targets = dict(options.set), gpus.parse(options.gpu)
     refuse_unknown(settings)
-    allowance, program = Allowance.given(options.tolerance), load_program(options.model)
+    tolerance, program = Tolerance.given(options.tolerance), load_program(options.model)
     if options.save_triton:
         files.check_new_folder(options.save_triton)
     if options.save_engine:
         files.check_destination(options.save_engine, options.model)
     # Some settings print, and only the report belongs on stdout.
     with display.progress() as on_step, redirect_stdout(sys.stderr):
-        report = check_program(program, on_step, gpus=targets, allowance=allowance, **settings)
+        report = check_program(program, on_step, gpus=targets, tolerance=tolerance, **settings)
 
     savers: dict[str, Any] = {"engine": report.save_engine, "triton": report.save_triton}
     wanted = {kind: path for kind in savers if (path := getattr(options, f"save_{kind}"))}

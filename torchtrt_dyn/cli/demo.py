@@ -5,9 +5,9 @@ from importlib.util import find_spec
 import torch
 from torch.export import ExportedProgram
 
+from .. import api
 from .._compat import torch_tensorrt
 from ..errors import UsageError
-from ..exporting import api
 
 TITLE = (
     "torchvision's SqueezeNet, with random weights, for 1 to 4 images of 64 to 160 pixels a side."

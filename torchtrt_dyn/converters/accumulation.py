@@ -14,9 +14,9 @@ from ..network.builder import Builder, with_axis
 from ..network.ordering import search
 from ..network.segments import merge_of, merged_by_slot
 from ..network.tensor import Reduce, Tensor
-from ..sizes.dim import Size, at_most, equal, maximum
+from ..shapes.dim import Size, at_most, equal, maximum
+from .out_of_bounds import Positions, checked, read, written
 from .promotion import Operand, as_tensor, computing, widened
-from .strays import Positions, checked, read, written
 
 aten = torch.ops.aten
 

@@ -12,7 +12,7 @@ from ..dispatch.registry import converter
 from ..graph.nodes import arguments, is_dynamic, tensors_of, uses_only_first_result
 from ..network.builder import Builder, with_axis
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, always_equal, ceil_divide, less, maximum, minimum
+from ..shapes.dim import Size, always_equal, ceil_divide, less, maximum, minimum
 from .pooling import largest_in_windows
 
 aten = torch.ops.aten

@@ -12,8 +12,8 @@ from ..dispatch.registry import converter
 from ..graph.nodes import result_dtype
 from ..network.builder import Builder
 from ..network.tensor import Op, Tensor, Unary
-from ..sizes.dim import Size, ceil_divide, equal, less, maximum, minimum
-from ..sizes.real import Real
+from ..shapes.dim import Size, ceil_divide, equal, less, maximum, minimum
+from ..shapes.real import Real
 from .resize import cubic_far, cubic_near, output_sizes
 
 aten = torch.ops.aten

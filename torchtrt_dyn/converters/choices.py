@@ -12,7 +12,7 @@ from ..dispatch.registry import converter
 from ..network.builder import FILL, Builder
 from ..network.tensor import Tensor
 from ..operators import choices
-from ..sizes.dim import Size
+from ..shapes.dim import Size
 
 
 @converter(choices.fit, covers="if, on a size")

@@ -10,12 +10,12 @@ from torch.fx import Node
 from .._compat import trt
 from ..dispatch.registry import converter, converter_of
 from ..graph.nodes import arguments, tensors_of
-from ..graph.sliding import AVERAGE_POOLS, MAX_POOLS, Sliding, sliding_of
-from ..lowering.pad_folding import folded_sliding
 from ..network import spatial
 from ..network.builder import Builder
 from ..network.tensor import Tensor
-from ..sizes.dim import Dim, less
+from ..shapes.dim import Dim, less
+from ..shapes.padding import folded_sliding
+from ..shapes.sliding import AVERAGE_POOLS, MAX_POOLS, Sliding, sliding_of
 from . import pad  # noqa: F401 (so that `absorbed_pad` comes before the converter there)
 
 aten = torch.ops.aten

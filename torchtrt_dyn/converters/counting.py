@@ -7,7 +7,7 @@ from ..network.builder import FILL, Builder
 from ..network.ordering import true_first
 from ..network.segments import merged_by_slot
 from ..network.tensor import Reduce, Tensor
-from ..sizes.dim import Size, maximum
+from ..shapes.dim import Size, maximum
 from .promotion import computing
 
 aten = torch.ops.aten

@@ -10,7 +10,7 @@ from ..graph.nodes import arguments, is_dynamic, tensors_of
 from ..network import spatial
 from ..network.builder import FILL, Builder
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, less
+from ..shapes.dim import Size, less
 from .scatter import spread
 
 aten = torch.ops.aten

@@ -7,12 +7,12 @@ from torch.fx import Node
 
 from ..dispatch.registry import converter
 from ..graph.nodes import traced
-from ..lowering.looping import MOST_UNROLLED
 from ..network.builder import Builder
 from ..network.loops import repeat
 from ..network.ordering import top_k
 from ..network.tensor import Reduce, Tensor, Unary
-from ..sizes.dim import bounds
+from ..operators.loops import MOST_UNROLLED
+from ..shapes.dim import bounds
 from .promotion import computes_plainly
 
 aten = torch.ops.aten

@@ -7,11 +7,11 @@ from ..network.builder import FILL, Builder
 from ..network.loops import State, scan
 from ..network.tensor import Reduce, Tensor
 from ..operators.experts import grouped_mm
-from ..sizes.dim import ceil_divide, maximum, minimum
+from ..shapes.dim import ceil_divide, maximum, minimum
 
 
 @converter(grouped_mm, covers="mixtures of experts")
-def grouped_product(net: Builder, rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+def grouped_matmul(net: Builder, rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
     """Each expert's rows are cut into tiles of one height, and a loop takes a tile at a time.
 
     No size depends on the routing, so the engine never waits. There are at most twice as many

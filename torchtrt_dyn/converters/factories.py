@@ -9,7 +9,7 @@ from ..dispatch.registry import converter
 from ..graph.nodes import is_dynamic, is_size, result_dtype
 from ..network.builder import Builder
 from ..network.tensor import Number, Tensor
-from ..sizes.dim import Size, always_equal, at_most, maximum
+from ..shapes.dim import Size, always_equal, at_most, maximum
 
 aten = torch.ops.aten
 

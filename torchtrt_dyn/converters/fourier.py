@@ -17,7 +17,7 @@ from ..network.builder import FILL, Builder
 from ..network.natives import Native
 from ..network.tensor import Tensor, Unary
 from ..operators.fourier import fourier
-from ..sizes.dim import Size, bounds, ceil_divide, less, maximum
+from ..shapes.dim import Size, bounds, ceil_divide, less, maximum
 
 # The most points of a transform that is one product. Its matrix then takes 4 MiB for each part.
 _SHORT = 1024
@@ -76,7 +76,7 @@ def _by_plugin(net: Builder, x: _Complex, is_inverse: bool) -> _Complex:
 def _transformed(net: Builder, x: _Complex, n: Size, outputs: Size, sign: int) -> _Complex:
     """A long transform takes a matrix of whole rows, and gives all of its terms."""
     if bounds(n).upper <= _SHORT:
-        return _by_product(net, x, n, outputs, sign)
+        return _by_matmul(net, x, n, outputs, sign)
     if isinstance(n, int):
         factor = next(f for f in range(min(math.isqrt(n), _SHORT), 0, -1) if n % f == 0)
         if factor > 1:
@@ -84,7 +84,7 @@ def _transformed(net: Builder, x: _Complex, n: Size, outputs: Size, sign: int) -
     return _by_convolution(net, x, n, sign)
 
 
-def _by_product(net: Builder, x: _Complex, n: Size, outputs: Size, sign: int) -> _Complex:
+def _by_matmul(net: Builder, x: _Complex, n: Size, outputs: Size, sign: int) -> _Complex:
     *lead, length = x.real.shape
     rows = x.each(lambda t: net.with_rank(t, max(t.rank, 2)))
     roots = _roots(net, length, outputs, n, sign)
@@ -103,7 +103,7 @@ def _in_two_stages(
 ) -> _Complex:
     """Cooley and Tukey's: `a * b` points as a matrix, transformed down and then across."""
     rows = x.real.shape[0]
-    x = _by_product(net, x.each(lambda t: net.reshape(t, (rows, a, b), (0, 2, 1))), a, a, sign)
+    x = _by_matmul(net, x.each(lambda t: net.reshape(t, (rows, a, b), (0, 2, 1))), a, a, sign)
     x = x.times(_roots(net, b, a, a * b, sign))
     x = x.each(lambda t: net.reshape(net.permute(t, (0, 2, 1)), (rows * a, b)))
     x = inner(net, x, b, b, sign)
@@ -120,7 +120,7 @@ def _by_convolution(net: Builder, x: _Complex, n: Size, sign: int) -> _Complex:
     assert chirp.imag is not None
 
     def staged(x: _Complex, sign: int) -> _Complex:
-        return _in_two_stages(net, x, a, b, sign, _by_product)
+        return _in_two_stages(net, x, a, b, sign, _by_matmul)
 
     def cut(x: _Complex, size: Size) -> _Complex:
         return x.each(lambda t: net.along(t, 1, 0, size, outside=FILL))

@@ -11,18 +11,16 @@ import torch
 from torch.fx import Node
 
 from ..dispatch.registry import converter
-from ..graph.input_sizes import expression_of
-from ..graph.nodes import tensors_of, traced
+from ..graph.nodes import expression_of, is_same, tensors_of, traced
 from ..graph.signs import start_of_count
-from ..lowering.masked_rows import is_same
 from ..network.builder import FILL, Builder, with_axis
 from ..network.ordering import count_true, where_true
 from ..network.segments import merged_by_slot
 from ..network.tensor import Reduce, Tensor
-from ..sizes.dim import Size, always_equal, at_most, equal, maximum
-from ..sizes.sweep import always_holds
+from ..shapes.dim import Size, always_equal, at_most, equal, maximum
+from ..shapes.judge import always_holds
+from .out_of_bounds import Positions, checked, read, read_elements, written
 from .promotion import computes_plainly, widened
-from .strays import Positions, checked, read, read_elements, written
 
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]

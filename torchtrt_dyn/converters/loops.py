@@ -8,12 +8,12 @@ import torch
 
 from ..dispatch.registry import converter
 from ..dispatch.subgraphs import Subgraph
-from ..lowering.loops import SCAN, WHILE_LOOP
 from ..network import loops
 from ..network.builder import Builder
 from ..network.tensor import Tensor
-from ..sizes.dim import Dim, Size, bounds, equal, less
-from ..sizes.intervals import INT64
+from ..operators.loops import SCAN, WHILE_LOOP
+from ..shapes.dim import Dim, Size, bounds, equal, less
+from ..shapes.intervals import INT64
 
 
 @converter(SCAN, covers="scan")

@@ -9,14 +9,14 @@ from torch.fx import Node
 from .._compat import TORCHVISION
 from ..dispatch.registry import converter
 from ..graph.nodes import tensors_of
-from ..graph.ranges import is_known_above
 from ..network.builder import FILL, Builder
 from ..network.loops import repeat_while, scan
 from ..network.natives import Native
 from ..network.ordering import sort, true_first, where_true
 from ..network.tensor import Reduce, Tensor
 from ..operators import detection
-from ..sizes.dim import Size, at_most, bounds, equal, maximum, minimum
+from ..shapes.dim import Size, at_most, bounds, equal, maximum, minimum
+from ..shapes.ranges import is_known_above
 
 MAX_BOXES = 2**17
 

@@ -11,7 +11,7 @@ from ..dispatch.registry import converter
 from ..graph.nodes import is_dynamic, tensors_of, uses_only_first_result
 from ..network.builder import Builder
 from ..network.tensor import Reduce, Tensor, Unary
-from ..sizes.dim import Size
+from ..shapes.dim import Size
 from .promotion import computing, widened
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ from ..graph.nodes import traced, uses_only_first_result
 from ..network.builder import Builder, with_axis
 from ..network.ordering import search, top_k
 from ..network.tensor import Reduce, Tensor, Unary
-from ..sizes.dim import Size, at_most, less
+from ..shapes.dim import Size, at_most, less
 from .logic import common_dtype
 from .promotion import Operand, computes_plainly, computing, promoted
 

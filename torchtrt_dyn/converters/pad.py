@@ -8,7 +8,7 @@ from .._compat import trt
 from ..dispatch.registry import converter
 from ..network.builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
 from ..network.tensor import Number, Tensor
-from ..sizes.dim import Size, at_most, less, maximum, minimum
+from ..shapes.dim import Size, at_most, less, maximum, minimum
 
 aten = torch.ops.aten
 

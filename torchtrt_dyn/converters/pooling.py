@@ -8,11 +8,11 @@ from torch.fx import Node
 
 from ..dispatch.registry import converter
 from ..graph.nodes import arguments, is_dynamic
-from ..graph.sliding import AVERAGE_POOLS, MAX_POOLS, Slide, slides_of_pooling, sliding_of
 from ..network.builder import Builder, with_axis
 from ..network.ordering import top_k
 from ..network.tensor import Reduce, Tensor
-from ..sizes.dim import Size, less
+from ..shapes.dim import Size, less
+from ..shapes.sliding import AVERAGE_POOLS, MAX_POOLS, Slide, slides_of_pooling, sliding_of
 from .promotion import computing, widened
 
 aten = torch.ops.aten

@@ -13,7 +13,7 @@ from ..graph.nodes import arguments
 from ..network.builder import Builder
 from ..network.loops import State, scan
 from ..network.tensor import Tensor
-from ..sizes.dim import equal, less
+from ..shapes.dim import equal, less
 
 aten = torch.ops.aten
 Activation = trt.ActivationType

@@ -11,8 +11,8 @@ from ..dispatch.registry import converter
 from ..graph.nodes import result_dtype
 from ..network.builder import Builder
 from ..network.tensor import Reduce, Tensor, Unary
-from ..sizes.dim import less
-from ..sizes.real import Real
+from ..shapes.dim import less
+from ..shapes.real import Real
 from .promotion import computes_plainly, computing, widened
 
 aten = torch.ops.aten

@@ -10,7 +10,7 @@ from ..graph.nodes import tensors_of
 from ..network.builder import Builder, with_axis
 from ..network.quotients import quotient
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, always_equal, less, maximum
+from ..shapes.dim import Size, always_equal, less, maximum
 
 aten = torch.ops.aten
 

@@ -10,14 +10,13 @@ import torch
 
 from .._compat import FloorDiv, Mod, PythonMod, trt
 from ..dispatch.registry import converter
-from ..graph.input_sizes import expression_of
-from ..graph.nodes import tensors_of
+from ..graph.nodes import expression_of, tensors_of
 from ..network import rounding, spatial
 from ..network.builder import Builder
 from ..network.tensor import Op, Tensor, Unary
-from ..sizes.dim import Size, at_most, equal, less, maximum
-from ..sizes.real import FLOOR, Real
-from ..sizes.sweep import always_holds
+from ..shapes.dim import Size, at_most, equal, less, maximum
+from ..shapes.judge import always_holds
+from ..shapes.real import FLOOR, Real
 
 aten = torch.ops.aten
 Mode = trt.InterpolationMode

@@ -15,7 +15,7 @@ from ..network.builder import Builder
 from ..network.loops import repeat_while
 from ..network.natives import Native
 from ..network.tensor import Reduce, Tensor, Unary
-from ..sizes.dim import Size, less
+from ..shapes.dim import Size, less
 
 
 @dataclass(frozen=True)

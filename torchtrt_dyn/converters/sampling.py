@@ -9,7 +9,7 @@ from ..dispatch.registry import converter
 from ..network import spatial
 from ..network.builder import CLAMP, FILL, REFLECT, Builder, with_axis
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, less, maximum
+from ..shapes.dim import Size, less, maximum
 from .promotion import computing
 
 aten = torch.ops.aten

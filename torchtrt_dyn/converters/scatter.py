@@ -7,7 +7,7 @@ import torch
 from ..dispatch.registry import converter
 from ..network.builder import FILL, Builder, with_axis
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, always_equal, equal, less, minimum
+from ..shapes.dim import Size, always_equal, equal, less, minimum
 from .slicing import diagonal_span, ending_in, position, span
 
 aten = torch.ops.aten

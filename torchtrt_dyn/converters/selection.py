@@ -11,8 +11,8 @@ from ..graph.nodes import arguments, is_condition, is_size, traced
 from ..network.builder import FILL, Builder, with_axis
 from ..network.ordering import first_few, search, sort, true_first, where_true
 from ..network.tensor import Reduce, Tensor
-from ..sizes.dim import Size, maximum
-from ..sizes.intervals import INT64, Interval
+from ..shapes.dim import Size, maximum
+from ..shapes.intervals import INT64, Interval
 from .promotion import computes_plainly, computing, promoted
 
 aten = torch.ops.aten

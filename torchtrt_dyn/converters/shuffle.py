@@ -10,7 +10,7 @@ import torch
 from ..dispatch.registry import converter
 from ..network.builder import Builder
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, equal
+from ..shapes.dim import Size, equal
 
 aten = torch.ops.aten
 

@@ -12,9 +12,9 @@ from ..dispatch.registry import converter
 from ..graph.nodes import is_condition, is_size
 from ..network import rounding
 from ..network.builder import Builder
-from ..sizes.dim import Size, at_most, bounds, choose, clamp, less, maximum, minimum
-from ..sizes.intervals import INT64
-from ..sizes.real import CEIL, FLOOR, Operand, Real
+from ..shapes.dim import Size, at_most, bounds, choose, clamp, less, maximum, minimum
+from ..shapes.intervals import INT64
+from ..shapes.real import CEIL, FLOOR, Operand, Real
 from .size_floats import is_from_sizes
 
 # Each is asked of the difference's floor and its ceiling, which for integers are the same.

@@ -14,8 +14,8 @@ from ..dispatch.registry import converter, is_claimed
 from ..graph.nodes import is_float, is_size
 from ..network.builder import Builder
 from ..network.rounding import to_integer
-from ..sizes.dim import Size
-from ..sizes.real import CEIL, FLOOR, ROUND, TRUNC, Operand, Real, Rounding
+from ..shapes.dim import Size
+from ..shapes.real import CEIL, FLOOR, ROUND, TRUNC, Operand, Real, Rounding
 
 aten = torch.ops.aten
 

@@ -14,7 +14,7 @@ from ..graph.nodes import is_size, traced
 from ..network.builder import Builder
 from ..network.quotients import quotient
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, at_most, bounds, choose, maximum, minimum
+from ..shapes.dim import Size, at_most, bounds, choose, maximum, minimum
 
 aten = torch.ops.aten
 

@@ -12,8 +12,8 @@ from ..dispatch.registry import converter, is_converted_by_pack
 from ..graph.nodes import traced
 from ..network.builder import WRAP, Builder, with_axis
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, at_most, ceil_divide, choose, clamp, equal, less, maximum, minimum
-from .strays import checked, read
+from ..shapes.dim import Size, at_most, ceil_divide, choose, clamp, equal, less, maximum, minimum
+from .out_of_bounds import checked, read
 
 aten = torch.ops.aten
 

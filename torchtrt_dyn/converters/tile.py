@@ -8,7 +8,7 @@ import torch
 from ..dispatch.registry import converter
 from ..network.builder import WRAP, Builder
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, always_equal, at_most
+from ..shapes.dim import Size, always_equal, at_most
 
 aten = torch.ops.aten
 

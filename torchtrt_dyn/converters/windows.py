@@ -11,7 +11,7 @@ from ..graph.layouts import memory_order
 from ..graph.nodes import tensors_of
 from ..network.builder import FILL, Builder, with_axis
 from ..network.tensor import Tensor
-from ..sizes.dim import Size, always_equal, at_most, ceil_divide, equal, less, maximum
+from ..shapes.dim import Size, always_equal, at_most, ceil_divide, equal, less, maximum
 from .pad import constant_pad
 from .scatter import spread
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._compat import DispatchKey, check_size
 from ..dispatch.registry import Function, decomposition
-from ..graph.input_sizes import expression_of
+from ..graph.nodes import expression_of
 
 aten = torch.ops.aten
 
@@ -81,7 +81,7 @@ for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
         composite(_operator)(partial(_transform, _operator))
 
 
-def is_counted(*tensors: Tensor) -> bool:
+def is_data_dependent(*tensors: Tensor) -> bool:
     """Whether a size is read from values. PyTorch cannot ask whether such a tensor is empty."""
     return any(
         isinstance(n, torch.SymInt) and n.node.hint is None for x in tensors for n in x.shape
@@ -98,7 +98,7 @@ def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 @composite(aten.diff.default, covers="diff")
 def diff(x: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
     parts = [part for part in (prepend, x, append) if part is not None]
-    if not (n and is_counted(*parts)):
+    if not (n and is_data_dependent(*parts)):
         return _pytorchs(aten.diff.default, x, n, dim, prepend, append)
     x = torch.cat(parts, dim)
     for _ in range(n):
@@ -109,14 +109,14 @@ def diff(x: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any 
 
 @composite(aten.trapezoid.dx, covers="trapezoid")
 def trapezoid(y: Tensor, dx: Any = 1, dim: int = -1) -> Any:
-    if not is_counted(y):
+    if not is_data_dependent(y):
         return aten.trapezoid.dx._op_dk(DispatchKey.CompositeImplicitAutograd, y, dx=dx, dim=dim)
     return torch.add(*_neighbours(y, dim)).sum(dim) * (dx / 2)
 
 
 @composite(aten.cdist.default)
 def cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Any:
-    if not is_counted(a, b):
+    if not is_data_dependent(a, b):
         return _pytorchs(aten.cdist.default, a, b, p, compute_mode)
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 

@@ -18,25 +18,25 @@ from .._compat import (
 )
 from ..about import PACKAGE
 from ..graph.constants import IS_RAW
-from ..graph.input_sizes import expression_of
 from ..graph.nodes import (
     describe,
+    expression_of,
     is_condition,
     is_size,
     tensors_of,
     traced,
 )
-from ..graph.ranges import can_be_zero
 from ..graph.subgraphs import subgraph_of
 from ..network.builder import Builder
 from ..network.dtypes import carrier
 from ..network.layers import Layers
 from ..network.shape_tensors import ShapeTensors
 from ..network.tensor import Number, Op, Tensor
-from ..sizes.dim import Size, bounds, expression
-from ..sizes.intervals import INT32, INT64, Interval, traced_interval
-from ..sizes.real import Real
-from ..sizes.sweep import surely_varies
+from ..shapes.dim import Size, bounds, expression
+from ..shapes.evaluation import surely_varies
+from ..shapes.intervals import INT32, INT64, Interval, traced_interval
+from ..shapes.ranges import can_be_zero
+from ..shapes.real import Real
 
 log = logging.getLogger(PACKAGE)
 
@@ -70,9 +70,9 @@ class Bridge:
 
     def call(self, function: Callable[..., Any], node: Node, args: Any, kwargs: Any) -> Any:
         """Run a converter on the interpreter's arguments, and remember its result."""
-        sources, nesting = pytree.tree_flatten((node.args, node.kwargs))
-        operands = list(map(self.take, sources, nesting.flatten_up_to((args, kwargs))))
-        args, kwargs = nesting.unflatten(_with_shared_sizes(node, sources, operands))
+        sources, spec = pytree.tree_flatten((node.args, node.kwargs))
+        operands = list(map(self.take, sources, spec.flatten_up_to((args, kwargs))))
+        args, kwargs = spec.unflatten(_with_shared_sizes(node, sources, operands))
         result = function(self._net, *args, **kwargs)
         if not all(isinstance(leaf, Tensor | Number) for leaf in pytree.tree_leaves(result)):
             raise TypeError(f"the converter returned {result}, not tensors or sizes")
@@ -226,7 +226,7 @@ def _with_shared_sizes(node: Node, sources: list[Any], operands: list[Any]) -> l
         for example, x in pairs
         if isinstance(x, Tensor)
         for n, size in zip(example.shape, x.shape, strict=True)
-        if isinstance(n, torch.SymInt) and not _is_a_detour(n, size)
+        if isinstance(n, torch.SymInt) and not _is_roundabout(n, size)
     }
     if node.target is torch.ops.aten._reshape_copy.default:
         # With an input's own size, it shows the fuser that the lengths of two inputs are equal.
@@ -241,6 +241,6 @@ def _reads_an_inputs_axis(source: Any) -> bool:
     return is_a_length and source.args[0].op == "placeholder"
 
 
-def _is_a_detour(traced_size: torch.SymInt, size: Size) -> bool:
+def _is_roundabout(traced_size: torch.SymInt, size: Size) -> bool:
     """A formula for an input's own size, as a -1 leaves. It hides equal shapes from the fuser."""
     return bool(traced_size.node.expr.is_Symbol and not expression(size).is_Atom)

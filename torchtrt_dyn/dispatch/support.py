@@ -7,7 +7,6 @@ from torch.fx import Node
 
 from .._compat import DYNAMO_CONVERTERS, MOVES_INT8_AND_FP8, SAMPLES_VOLUMES, ConverterRegistry
 from ..about import PACKAGE
-from ..blockers import INSPECTION
 from ..graph.constants import IS_RAW
 from ..graph.layouts import depends_on_layout
 from ..graph.nodes import (
@@ -34,10 +33,11 @@ IS_COMPLEX = "TensorRT has no complex numbers, and the pack no formula for this 
 
 aten = torch.ops.aten
 
-_PRODUCTS = {aten.mm, aten.bmm, aten.matmul, aten.addmm, aten.mv, aten.dot, aten.linear}
-_PRODUCTS |= {aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d}
+_MATMULS = {aten.mm, aten.bmm, aten.matmul, aten.addmm, aten.mv, aten.dot, aten.linear}
+_MATMULS |= {aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d}
 _NORMALIZATIONS = {aten.native_layer_norm, aten.native_group_norm, aten.native_batch_norm}
 _NORMALIZATIONS |= {aten._native_batch_norm_legit, aten._native_batch_norm_legit_no_training}
+HAS_CRASHED = "torchtrt_dyn_has_crashed"  # On a node whose converter `check` has seen to crash.
 _NO_ARITHMETIC = {torch.float64, torch.int16, torch.uint16, torch.uint32, torch.uint64}
 
 
@@ -51,7 +51,7 @@ def is_left_to_pytorch(node: Node, truncate_double: bool) -> bool:
 
 
 def obstacle(node: Node, truncate_double: bool) -> str | None:
-    if (inspection := INSPECTION.get()) and inspection.has_crashed(node):
+    if node.meta.get(HAS_CRASHED):
         return "its converter crashes"
     if any(x.is_complex() for source in (node, *node.all_input_nodes) for x in tensors_of(source)):
         return IS_COMPLEX
@@ -87,8 +87,8 @@ def obstacle(node: Node, truncate_double: bool) -> str | None:
 
 
 def _multiplies_integers(node: Node) -> bool:
-    is_product = getattr(node.target, "overloadpacket", None) in _PRODUCTS
-    return is_product and not tensors_of(node)[0].is_floating_point()
+    is_matmul = getattr(node.target, "overloadpacket", None) in _MATMULS
+    return is_matmul and not tensors_of(node)[0].is_floating_point()
 
 
 def _needs_statistics(node: Node) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._compat import check_size, check_size_value
 from ..graph import frames
-from ..guards.record import note_box_count, note_precondition
+from ..shapes.guards.metadata import note_box_count, note_precondition
 
 frames.OPERATORS.add(str(Path(__file__).parent))
 

@@ -3,7 +3,7 @@
 from torch.fx import Node
 
 CONVOLUTIONS = {"convolution"}
-PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot", *CONVOLUTIONS}
+MATMULS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot", *CONVOLUTIONS}
 CASTS = {"_to_copy", "convert_element_type"}
 
 # Each value of the result is one of the first argument's.

@@ -8,8 +8,7 @@ from torch.fx import Node
 
 from .constants import computing_for_real
 from .families import CASTS, MOVES, name_of
-from .input_sizes import expression_of
-from .nodes import traced
+from .nodes import expression_of, traced
 from .signs import is_never_negative, start_of_count
 
 _KEEPING_COLUMNS = {"alias", "clone", "expand"}

@@ -4,6 +4,7 @@ import re
 from traceback import FrameSummary
 from typing import Any, cast
 
+import sympy
 import torch
 from torch.fx import Node
 from torch.fx.operator_schemas import normalize_function
@@ -150,3 +151,17 @@ def _argument(value: object) -> str:
 
 def uses_only_first_result(node: Node) -> bool:
     return all(user.args[1:] == (0,) for user in node.users)
+
+
+def expression_of(size: int | torch.SymInt) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def is_same(a: Any, b: Any, depth: int = 8) -> bool:
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(is_same(x, y, depth) for x, y in zip(a, b, strict=True))
+    if a is b or not (isinstance(a, Node) and isinstance(b, Node)):
+        return bool(a == b)
+    is_random = torch.Tag.nondeterministic_seeded in getattr(a.target, "tags", ())
+    is_alike = a.op == "call_function" and (a.target, a.kwargs) == (b.target, b.kwargs)
+    return bool(depth) and is_alike and not is_random and is_same(a.args, b.args, depth - 1)

@@ -11,10 +11,10 @@ from torch.fx import Node
 
 from .._compat import trt
 from ..graph.nodes import operator_name
-from ..sizes.dim import Dim, Size, always_equal, at_most, bounds, clamp, maximum, minimum
-from ..sizes.intervals import INT64, Interval
-from ..sizes.real import Real
-from ..sizes.sweep import always_holds
+from ..shapes.dim import Dim, Size, always_equal, at_most, bounds, clamp, maximum, minimum
+from ..shapes.intervals import INT64, Interval
+from ..shapes.judge import always_holds
+from ..shapes.real import Real
 from .dtypes import carrier
 from .layers import Layers
 from .shape_tensors import ShapeTensors

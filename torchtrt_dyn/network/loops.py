@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from .._compat import trt
-from ..sizes.dim import Size
+from ..shapes.dim import Size
 from .builder import Builder
 from .tensor import Tensor
 

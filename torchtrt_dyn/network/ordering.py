@@ -5,7 +5,7 @@ from math import prod
 import torch
 
 from .._compat import trt
-from ..sizes.dim import Dim, Size, bit_length, bounds, ceil_divide, maximum
+from ..shapes.dim import Dim, Size, bit_length, bounds, ceil_divide, maximum
 from .builder import FILL, Builder, with_axis
 from .loops import repeat
 from .natives import Native

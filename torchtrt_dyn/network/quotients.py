@@ -4,9 +4,9 @@ It would take the largest dividend over the least divisor, though both grow toge
 reserve far too much memory or fear a negative size.
 """
 
-from ..graph.ranges import largest_value
-from ..sizes.dim import Dim, Size, clamp, minimum
-from ..sizes.intervals import INT32, INT64, Interval
+from ..shapes.dim import Dim, Size, clamp, minimum
+from ..shapes.intervals import INT32, INT64, Interval
+from ..shapes.ranges import largest_value
 from .builder import Builder
 
 

@@ -7,9 +7,9 @@ import torch
 
 from ..blockers import Blocker, warn
 from ..graph.nodes import describe
-from ..sizes.dim import Dim, Size, bounds, equal
-from ..sizes.intervals import INT32
-from ..sizes.real import Operand, Real, Rounding, divides_by_a_size, is_in_doubt, reach_of, rounded
+from ..shapes.dim import Dim, Size, bounds, equal
+from ..shapes.intervals import INT32
+from ..shapes.real import Operand, Real, Rounding, divides_by_a_size, is_in_doubt, reach_of, rounded
 from .builder import Builder
 from .quotients import named_within
 from .tensor import Unary

@@ -7,7 +7,7 @@ from operator import add, mul
 
 import torch
 
-from ..sizes.dim import Size, bounds, less, maximum
+from ..shapes.dim import Size, bounds, less, maximum
 from .builder import FILL, Builder, with_axis
 from .natives import Native
 from .ordering import search, sort
@@ -16,7 +16,7 @@ from .tensor import Number, Reduce, Tensor, Unary
 Merge = Callable[[Tensor, Tensor], Tensor]
 
 # Each step of a scan merges this many values, and so reaches this many times further.
-_WAYS = 16
+_FAN_IN = 16
 
 # Up to this many pairs of a slot and a value, every slot looks at every row.
 _MOST_PAIRS = 2**24
@@ -50,14 +50,14 @@ def running(
     reduction = how if isinstance(how, Reduction) else _plain(net, how, x.dtype)
     longest = min(bounds(n).upper, 2**30)
     while reach < longest:
-        ways = min(_WAYS, -(-longest // reach))
-        earlier = net.unsqueeze(net.arange(n), 1) - net.arange(ways) * reach
+        fan_in = min(_FAN_IN, -(-longest // reach))
+        earlier = net.unsqueeze(net.arange(n), 1) - net.arange(fan_in) * reach
         belongs, earlier = earlier > -1, net.maximum(earlier, 0)
         if keys is not None:
             belongs = belongs & net.equal(net.gather(keys, 0, earlier), net.unsqueeze(keys, 1))
-        belongs = net.reshape(belongs, with_axis((1,) * x.rank, axis, n, ways))
+        belongs = net.reshape(belongs, with_axis((1,) * x.rank, axis, n, fan_in))
         window = net.where(belongs, net.gather(x, axis, earlier), reduction.neutral)
-        x, reach = reduction.along(window, axis + 1), reach * ways
+        x, reach = reduction.along(window, axis + 1), reach * fan_in
     return x
 
 

@@ -8,8 +8,8 @@ import sympy
 import torch
 
 from .._compat import FloorDiv, Max, Min, PythonMod, trt
-from ..sizes.dim import Dim, Size, expression, unknown
-from ..sizes.intervals import Interval
+from ..shapes.dim import Dim, Size, expression, unknown
+from ..shapes.intervals import Interval
 from .layers import Layers
 
 Op = trt.ElementWiseOperation

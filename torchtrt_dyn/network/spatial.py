@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._compat import trt
-from ..graph.sliding import Sliding
-from ..sizes.dim import Dim, Size
+from ..shapes.dim import Dim, Size
+from ..shapes.sliding import Sliding
 from .builder import Builder, with_axis
 from .tensor import Tensor
 

@@ -9,8 +9,8 @@ from typing import Protocol, TypeAlias
 import torch
 
 from .._compat import trt
-from ..sizes.dim import Size
-from ..sizes.real import Real
+from ..shapes.dim import Size
+from ..shapes.real import Real
 
 Op = trt.ElementWiseOperation
 Reduce = trt.ReduceOperation

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._compat import pytree
+from ..compiler.interface import KEY
 from ..dispatch.bridge import Bridge
-from ..pipeline.interface import KEY
 
 
 def finish_network(

@@ -11,13 +11,13 @@ import torch
 
 from .._compat import IS_RTX, compiler, pt2_package, pytree, serde, torch_tensorrt
 from .._importing import answering_device_queries
+from ..compile_lock import compile_lock
 from ..errors import UsageError
-from ..offline.engine import CpuEngine
-from ..turns import in_turn
+from ..runtime.cpu.engine import CpuEngine
 
 
 @contextmanager
-def building_for_cpu(gpus: Sequence[int] = ()) -> Iterator[None]:
+def building_for_cpu(gpus: Sequence[int] = (), builds_apart: bool = False) -> Iterator[None]:
     """Inside, Torch-TensorRT keeps tensors on the CPU and makes `CpuEngine`s."""
     if not (IS_RTX or torch.cuda.is_available()):
         raise UsageError(
@@ -27,7 +27,9 @@ def building_for_cpu(gpus: Sequence[int] = ()) -> Iterator[None]:
     with (
         answering_device_queries(divmod(min(gpus, default=89), 10)),
         patch.object(torch_tensorrt.Device, "to", lambda self, kind: torch.device("cpu")),
-        patch.object(compiler, "convert_module", partial(CpuEngine, gpus=gpus)),
+        patch.object(
+            compiler, "convert_module", partial(CpuEngine, gpus=gpus, builds_apart=builds_apart)
+        ),
     ):
         yield
 
@@ -36,15 +38,15 @@ def building_for_cpu(gpus: Sequence[int] = ()) -> Iterator[None]:
 def loading_anywhere() -> Iterator[None]:
     """`torch.export.load` needs the exporter's GPU, and every class that the model returns."""
     cpu = torch.device("cpu")
-    with in_turn(), ExitStack() as stack:
+    with compile_lock(), ExitStack() as stack:
         for reader in (serde, pt2_package):
             stack.enter_context(patch.object(reader, "deserialize_device", lambda _: cpu))
         stack.enter_context(patch.object(torch, "load", partial(torch.load, map_location=cpu)))
-        stack.enter_context(patch.object(serde, "treespec_loads", _nesting))
+        stack.enter_context(patch.object(serde, "treespec_loads", _spec))
         yield
 
 
-def _nesting(text: str) -> Any:
+def _spec(text: str) -> Any:
     """A class that no imported library has registered becomes a dict, or else a tuple."""
 
     def known(node: dict[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ import torch
 from torch.fx import Node
 
 from .._compat import DYNAMO_CONVERTERS, int_oo
+from ..compiler.passes.attention import ATTENTION
 from ..dispatch.registry import is_claimed
-from ..lowering.attention import ATTENTION
 
 Stock = Callable[..., Any]
 

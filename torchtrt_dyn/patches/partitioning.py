@@ -5,9 +5,9 @@ from typing import Any
 
 from torch.fx import Node
 
+from ..compiler.passes.scalars import scalars_behind
 from ..dispatch.support import is_left_to_pytorch
 from ..graph.nodes import cannot_cross_engines
-from ..lowering.scalars import scalars_behind
 
 
 def find_converter(stock: Callable[..., Any], registry: Any, node: Any) -> Any:

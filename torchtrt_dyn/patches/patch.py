@@ -9,7 +9,9 @@ from pkgutil import resolve_name
 from typing import Any
 from unittest import mock
 
+from .. import switch
 from .._compat import RELEASE
+from ..rebinding import rebinding
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Patch:
     why: str
     since: tuple[int, int] = (2, 11)
     before: tuple[int, int] = (99, 0)
+    everywhere: bool = False  # Also in each module that has imported the target.
 
     @property
     def is_for_this_release(self) -> bool:
@@ -35,11 +38,11 @@ class Patch:
 
         @wraps(stock)
         def patched(*args: Any, **kwargs: Any) -> Any:
+            if not switch.is_on():  # Someone has imported it while the pack was on.
+                return stock(*args, **kwargs)
             return self.replacement(stock, *args, **kwargs)
 
+        if self.everywhere:
+            return rebinding(stock, patched)
         is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
         return mock.patch.object(owner, name, staticmethod(patched) if is_static else patched)
-
-
-def stand_aside(stock: object, module: Any, *_: Any, **__: Any) -> Any:
-    return module

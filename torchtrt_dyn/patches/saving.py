@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 
 from .._compat import FloorDiv
-from ..graph.input_sizes import expression_of
+from ..graph.nodes import expression_of
 
 
 def infer_output_shapes(stock: Callable[..., Any], inputs: Sequence[Any], shapes: Any) -> Any:

@@ -2,14 +2,14 @@
 
 import sys
 
+from ..api import export_for_stock
+from ..capture import cuda_autocast, scopes
+from ..capture.plain import export_plainly
+from ..compiler import backend, entry_points, interface, profiles, settings, status
 from ..dispatch import subgraphs
-from ..exporting.api import export_for_stock
-from ..exporting.plain import export_plainly
-from ..offline.gpus import aim_at_an_unnamed_card
-from ..pipeline import backend, exported, interface, profiles, receipts, settings
-from ..tracing import scopes
+from ..runtime.gpus import aim_at_an_unnamed_card
 from . import engine_cache, interpreter, other_releases, partitioning, saving
-from .patch import Patch, stand_aside
+from .patch import Patch
 
 _DYNAMO = "torch_tensorrt.dynamo"
 _COMPILER, _BACKEND = f"{_DYNAMO}._compiler", f"{_DYNAMO}.backend.backends"
@@ -18,8 +18,8 @@ _PARTITIONER = f"{_DYNAMO}.partitioning._adjacency_partitioner"
 _GLOBAL_PARTITIONER = f"{_DYNAMO}.partitioning._global_partitioner"
 
 _SHAPES = "PyTorch infers shapes for the example, and the pack needs them for the whole range."
-_GUARDS = "Stock strips a program's guards, so the pack reads them first."
-_LATER = "Stock would take this step too early. The pack takes it once it knows the ranges."
+_DRIVER = "Stock strips a program's guards and drops its writes, so the pack has its own driver."
+_REFIT = "A refit must lower the new weights' graph as the engine's was lowered."
 _UINT8 = "Stock leaves most uint8 results to PyTorch, but the pack's converters carry them."
 
 # fmt: off
@@ -29,37 +29,24 @@ PATCHES = [
           scopes.export_over_ranges, _SHAPES),
     Patch("torch._dynamo.symbolic_convert:InstructionTranslator.run",
           scopes.translate_over_ranges, _SHAPES),
+    Patch("torch:autocast.__init__", cuda_autocast.note_what_is_asked_for,
+          "With no GPU, a decorator forgets that it was to be on. This only notes that."),
 
-    *(Patch(target, settings.honour_precisions, "Stock takes `enabled_precisions`, and ignores it.")
-      for target in ("torch_tensorrt:compile", "torch_tensorrt:convert_method_to_trt_engine",
-                     f"{_DYNAMO}:compile",
-                     f"{_DYNAMO}:convert_exported_program_to_serialized_trt_engine")),
+    Patch("torch_tensorrt:compile", settings.honour_precisions,
+          "Stock takes `enabled_precisions`, and ignores it."),
     Patch("torch_tensorrt._compile:dynamo_trace", export_for_stock,
           "Stock's export refuses every condition that it cannot prove over the range."),
-    Patch(f"{_COMPILER}:pre_export_lowering", exported.receive_program, _GUARDS),
-    Patch(f"{_COMPILER}:lift_mutated_buffers", exported.leave_buffers,
-          "Stock makes a written buffer an input, but never copies its new value back.",
-          since=(2, 14)),
-    Patch(f"{_COMPILER}:post_lowering", stand_aside, _LATER),
-    Patch(f"{_COMPILER}:deallocate_module", stand_aside, _LATER),
-    Patch(f"{_COMPILER}:compile_module", exported.compile_program,
-          "The pack adds its passes, guards and state before a program becomes a module."),
-    Patch(f"{_COMPILER}:interpret_module_to_result", exported.convert_program,
-          "The pack adds its passes and guards before a program becomes a bare plan."),
-    Patch(f"{_DYNAMO}._refit:pre_export_lowering", exported.receive_program, _GUARDS),
-    Patch(f"{_DYNAMO}._refit:post_lowering", exported.lower_for_refit,
-          "A refit must lower the new weights' graph as the engine's was lowered."),
-
+    Patch(f"{_COMPILER}:compile", entry_points.compile, _DRIVER, everywhere=True),
+    Patch(f"{_COMPILER}:cross_compile_for_windows", entry_points.compile_for_windows, _DRIVER,
+          everywhere=True),
+    Patch(f"{_COMPILER}:convert_exported_program_to_serialized_trt_engine",
+          entry_points.convert_to_plan, _DRIVER, everywhere=True),
+    Patch(f"{_DYNAMO}._refit:pre_export_lowering", entry_points.lower_for_refit, _REFIT),
+    Patch(f"{_DYNAMO}._refit:post_lowering", entry_points.finish_for_refit, _REFIT),
     Patch(f"{_BACKEND}:parse_dynamo_kwargs", backend.parse_options,
           "Stock drops the option `freeze_weights`, which it does not know."),
     Patch(f"{_BACKEND}:_pretraced_backend", backend.compile_graph,
           "Stock would drop a graph's writes, and build it for one range only."),
-    Patch(f"{_BACKEND}:fold_get_attr_item_calls", stand_aside,
-          "This pass builds in the example's `.item()`, and drops `.clone()`.", since=(2, 14)),
-    Patch(f"{_BACKEND}:aot_export_joint_simple", backend.trace_like_export,
-          "Tracing would take apart attention and the operators that have converters."),
-    Patch(f"{_BACKEND}:post_lowering", stand_aside, _LATER),
-    Patch(f"{_BACKEND}:compile_module", stand_aside, _LATER),
 
     Patch(f"{_DYNAMO}.conversion._ConverterRegistry:ConverterRegistry.__getitem__",
           partitioning.find_converter,
@@ -70,7 +57,7 @@ PATCHES = [
     *(Patch(f"{_DYNAMO}.partitioning:{name}_partition", interface.in_the_models_order,
             "An engine's inputs and outputs would be in the order in which the graph uses them.")
       for name in ("fast", "global")),
-    *(Patch(f"{_DYNAMO}.partitioning:{name}_partition", receipts.with_receipts,
+    *(Patch(f"{_DYNAMO}.partitioning:{name}_partition", status.with_status_outputs,
             "After a run that fails halfway, the runtime returns an earlier call's outputs.",
             before=(2, 15))
       for name in ("fast", "global")),
@@ -94,8 +81,6 @@ PATCHES = [
 
     Patch(f"{_INTERPRETER}:TRTInterpreter.call_function", other_releases.call_with_node,
           "A converter is not told which node it converts.", before=(2, 14)),
-    Patch(f"{_BACKEND}:remove_sym_nodes", stand_aside,
-          "Stock takes each integer input for the size of a plain argument.", before=(2, 14)),
     Patch("torch.export._trace:make_constraints", other_releases.constrain_keywords_once,
           "Export would count twice what a model takes through `**kwargs`.", before=(2, 14)),
     Patch("torch._meta_registrations:div_rtn", lambda stock, a, b: a // b,

@@ -1,0 +1,24 @@
+"""Other libraries' functions that cannot be traced, replaced while a model that uses them is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from . import codecs, detectors, packed_images, recurrences, same_padding, short_cuts, whole_patches
+from .adapter import Adapter, Branch
+
+_FAMILIES = codecs, detectors, packed_images, recurrences, same_padding, short_cuts, whole_patches
+
+
+def adapters_for(model: torch.nn.Module) -> list[Adapter | Branch]:
+    kinds = {kind for module in model.modules() for kind in type(module).__mro__}
+    return [adapter for family in _FAMILIES for adapter in family.of_layers(kinds)]
+
+
+@contextmanager
+def adapting(model: torch.nn.Module, on_use: Callable[[], object]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for adapter in adapters_for(model):
+            stack.enter_context(adapter.applied(on_use))
+        yield

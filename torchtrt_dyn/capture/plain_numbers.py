@@ -1,0 +1,69 @@
+"""To the model's own code, a symbolic size is of the type that it is in eager, and has a text."""
+
+import abc
+import functools
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from ..graph import frames
+
+frames.SYMBOLIC_NUMBERS.add(__file__)
+
+PLAIN: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_ASKING_FOR_OTHERS = vars(abc), vars(functools)
+
+
+@contextmanager
+def sizes_of_plain_types() -> Iterator[None]:
+    """`isinstance` and `match` ask an object for its `__class__`, if its type does not fit."""
+
+    def apparent_class(size: object) -> type:
+        caller = sys._getframe(1)
+        while caller.f_back and any(caller.f_globals is names for names in _ASKING_FOR_OTHERS):
+            caller = caller.f_back
+        is_asked = frames.is_the_models(caller.f_code.co_filename)
+        return PLAIN.get(type(size), type(size)) if is_asked else type(size)
+
+    with ExitStack() as stack:
+        for kind in PLAIN:
+            # Assigning to a class's `__class__` would change its metaclass, so this goes to its
+            # own dict. Python sees that change once any attribute of the class has been set.
+            (names,) = gc.get_referents(vars(kind))
+            stack.callback(setattr, kind, "__doc__", kind.__doc__)
+            names["__class__"] = property(apparent_class)
+            stack.callback(names.pop, "__class__")
+            kind.__doc__ = kind.__doc__
+        yield
+
+
+def fixed(size: Any, caller: FrameType) -> object:
+    return int(size) if isinstance(size, torch.SymInt) else float(size)
+
+
+@contextmanager
+def writing_sizes_as(number: Callable[[Any, FrameType], object]) -> Iterator[None]:
+    """Where `number` gives None, the text of a size is its formula."""
+
+    def written(formula: Callable[[Any], str], method: str) -> Callable[..., str]:
+        def write(size: Any, *options: Any) -> str:
+            caller = sys._getframe(1)
+            is_asked = size.node.hint is not None and frames.is_the_models(
+                caller.f_code.co_filename
+            )
+            plain = number(size, caller) if is_asked else None
+            return formula(size) if plain is None else str(getattr(plain, method)(*options))
+
+        return write
+
+    with ExitStack() as stack:
+        for kind in (torch.SymInt, torch.SymFloat):
+            methods = {m: written(kind.__repr__, m) for m in ("__repr__", "__str__", "__format__")}
+            stack.enter_context(patch.multiple(kind, **methods))  # type: ignore[call-overload]
+        yield

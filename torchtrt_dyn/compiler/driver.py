@@ -1,0 +1,166 @@
+"""From a graph to its engines.
+
+`compile_program` is the whole path of an exported program. Under `torch.compile`, `backend` makes
+the `Compilation` of Dynamo's graph, and calls `build`.
+"""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.fx.graph import CodeGen
+
+from .._compat import (
+    RELEASE,
+    compile_module,
+    interpret_module_to_result,
+    prepare_inputs,
+    unset_fake_temporarily,
+)
+from ..capture.adapters.caches import caches_as_lists
+from ..capture.steps import CannotShare
+from ..compile_lock import compile_lock
+from ..errors import UsageError
+from ..runtime.input_check import Dispatcher
+from ..shapes.guards.enforcement import enforce
+from .compilation import Compilation
+from .exported import compilation_of
+from .interface import as_the_model_is_called, name_outputs, with_state_in_place
+from .lower import lower
+from .observer import Observer
+from .passes.attention import has_a_loop
+from .passes.caches import update_caches_in_place
+from .profiles import admitting_least_sizes, choose_a_profile_at_each_call, within_profiles
+from .results import Results
+from .settings import read_settings
+from .specializations import alone, as_one, input_check_between, is_all_for_tensorrt, unanswered
+from .writes import Writes
+
+
+@compile_lock()
+def compile_program(
+    program: ExportedProgram,
+    args: Any,
+    kwargs: Any,
+    settings: Mapping[str, Any],
+    observer: Observer | None = None,
+) -> torch.nn.Module:
+    """`args` and `kwargs` hold an example or an `Input` for each tensor."""
+    return build(read_program(program, args, kwargs, settings, observer))
+
+
+@compile_lock()
+def build(compilation: Compilation) -> torch.nn.Module:
+    """Lower each trace, join them, and have TensorRT build what it has converters for."""
+    writes = _lower_each(compilation)
+    try:
+        return _module(as_one(compilation), writes)
+    except Exception as error:  # The builder may also fail on the joined graph.
+        if not compilation.others or isinstance(error, UsageError):
+            raise
+        input_check = input_check_between(compilation, error)  # It tells the observer why.
+    return Dispatcher([_module(alone(trace), writes) for trace in compilation.traces], input_check)
+
+
+@compile_lock()
+def read_program(
+    program: ExportedProgram,
+    args: Any,
+    kwargs: Any,
+    given: Mapping[str, Any],
+    observer: Observer | None = None,
+) -> Compilation:
+    settings, engine_cache = read_settings(given, program)
+    args, kwargs = (
+        prepare_inputs(inputs, disable_memory_format_check=True)
+        for inputs in caches_as_lists((args, kwargs))  # Stock knows no other containers.
+    )
+    compilation = compilation_of(program, settings, args, kwargs)
+    for trace in compilation.traces:
+        trace.observer = observer or Observer()
+        trace.for_stock = {"sample_arg_inputs": (), "engine_cache": engine_cache}
+    compilation.for_stock |= {"sample_arg_inputs": args, "sample_kwarg_inputs": kwargs}
+    if RELEASE >= (2, 14):  # With it, stock holds each `Input` to the program's ranges.
+        compilation.for_stock["graph_signature"] = program.graph_signature
+    return compilation
+
+
+@compile_lock()
+def build_plan(compilation: Compilation, takes_buffers: bool) -> Any:
+    """For the entry points that return TensorRT's plan, with no module around it."""
+    whole, writes = one_graph(compilation)
+    with within_profiles(whole):
+        for_stock = with_state_in_place(whole, writes, takes_buffers)
+        return interpret_module_to_result(whole.module, settings=whole.settings, **for_stock)
+
+
+@compile_lock()
+def one_graph(compilation: Compilation) -> tuple[Compilation, Writes]:
+    """The graph that engines are made of. A refit stops here."""
+    writes = _lower_each(compilation)
+    try:
+        whole = as_one(compilation)
+    except CannotShare:
+        _tell_of_refusals(whole := alone(compilation))
+    with within_profiles(whole):
+        _settle(whole, writes)
+    return whole, writes
+
+
+def _lower_each(compilation: Compilation) -> Writes:
+    writes = Writes([trace.module for trace in compilation.traces])
+    looping = [t for t in compilation.traces if compilation.others and has_a_loop(t.module.graph)]
+    for trace in compilation.traces:
+        trace.joins_a_loop = any(other is not trace for other in looping)
+        trace.codegen = trace.module.graph._codegen
+        trace.module.graph.set_codegen(CodeGen())
+        with within_profiles(trace):
+            writes.lift(trace.module)
+            lower(trace)
+        trace.observer.sees(trace.module.graph)
+    compilation.refused = unanswered(compilation)
+    _tell_of_refusals(compilation)
+    return writes
+
+
+def _tell_of_refusals(compilation: Compilation) -> None:
+    compilation.observer.refuses_sizes([v.as_blocker() for v in compilation.refused if v.point])
+
+
+def _settle(compilation: Compilation, writes: Writes) -> None:
+    module, settings = compilation.module, compilation.settings
+    can_alias = writes and is_all_for_tensorrt(module, settings)
+    if can_alias and update_caches_in_place(module.graph, writes.pairs(module)):
+        compilation.settings = replace(settings, min_block_size=1)
+    if compilation.metadata:
+        enforce(module, compilation.sizes, compilation.metadata, compilation.refused)
+    module.recompile()
+    compilation.observer.sees(module.graph)
+
+
+def _module(compilation: Compilation, writes: Writes) -> GraphModule:
+    with within_profiles(compilation):
+        _settle(compilation, writes)
+        name_outputs(compilation, writes)
+        results = Results(compilation.module)
+        sizes = compilation.sizes
+        compiled = results.as_the_model_returns(_partition_and_convert(compilation))
+    writes.keep(compiled)
+    if sizes.several:
+        choose_a_profile_at_each_call(compiled)
+    return as_the_model_is_called(compiled, compilation, sizes, writes)
+
+
+def _partition_and_convert(compilation: Compilation) -> GraphModule:
+    """Stock's own steps. They ask `dispatch/` about each node, and call the `converters/`."""
+    least = admitting_least_sizes(compilation.sizes) if compilation.metadata else nullcontext()
+    # What a converter computes from a weight must be a real tensor.
+    with least, unset_fake_temporarily():
+        compiled: GraphModule = compile_module(
+            compilation.module, settings=compilation.settings, **compilation.for_stock
+        )
+    return compiled

@@ -1,0 +1,1 @@
+"""float64, computed in double-float: two float32 numbers for each value."""

@@ -1,0 +1,1 @@
+"""The quantizers and quantized weights of each library, as TensorRT takes them."""

@@ -1,1 +1,0 @@
-"""A model and its ranges in, a program out."""
