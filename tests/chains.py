@@ -43,6 +43,12 @@ STEPS = [
     "x[..., None, {i}]",
     "assigned(x, (..., {i}), 1)",
     "x[:{k}]",
+    "written(x, lambda y: y[..., {i}:].transpose({a}, {b}))",
+    "written(x, lambda y: y.narrow({a}, 0, {n}).contiguous())",
+    "written(x, lambda y: y[..., :{k}].flatten()[{i}:])",
+    "written(x, lambda y: y.chunk(2, {a})[-1].unsqueeze({b}))",
+    "x[: int(torch.tensor({n}) + {k})]",
+    "F.pad(x, (0, (torch.tensor(3) - x.shape[{a}] % 3).item()))",
     "x.select({a}, {i})",
     "x.narrow({a}, {i}, {n})",
     "x.split([(m := {n}), x.shape[-1] - m], -1)[{k} % 2]",
@@ -117,6 +123,12 @@ BLENDING = [
     "attended(x.float() / 99)",
     "recurred(x.float() / 99)",
 ]
+MEMORIES = [
+    "kept = self.buffer.add_(n)",
+    "self.plain[1:] += n; kept = self.plain",
+    "kept, self.plain = self.plain, self.plain.roll(1) + n",
+    "kept = self.cells[0] = self.cells[0] + n",
+]
 SIZES = ["{s}", "{s} // 2", "{s} - 2", "-{s} % 3", "({s} + 2) // 3", "torch.sym_min({s}, 3)"]
 SIZES += ["torch.sym_max({s}, 2)"]
 _ROUNDING = ("pool", "averaged", "bilinear", "F.fold", "mean", "var(", "x / ", "soft", "logsum")
@@ -128,6 +140,12 @@ def assigned(x, index, value):
     x = x.clone()
     x[index] = value
     return x
+
+
+def written(x, view):
+    y = x.clone(memory_format=torch.contiguous_format)
+    view(y).fill_(1)
+    return y
 
 
 def attended(x):
@@ -181,6 +199,7 @@ class Chain:
     axes: list
     dtype: str
     steps: list
+    remembers: str = ""  # How it keeps a number from one call to the next, if it does.
 
     def __call__(self, x):
         scope = {"s": x.shape, "x": x}
@@ -205,6 +224,22 @@ class Chain:
             raise UndefinedError("PyTorch has no kernel for the dtype") from error
         except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError):
             return None
+
+
+class Model(Function):
+    """Beside the chain's result it returns what it has kept of the lengths of earlier calls."""
+
+    def __init__(self, chain):
+        super().__init__(chain)
+        self.register_buffer("buffer", torch.zeros(3, device=DEVICE))
+        self.plain, self.cells = torch.zeros(3, device=DEVICE), [torch.zeros(3, device=DEVICE)]
+
+    def forward(self, x):
+        if not self.fn.remembers:
+            return self.fn(x)
+        scope = {"self": self, "n": (result := self.fn(x)).shape[0]}
+        exec(self.fn.remembers, scope)
+        return result, scope["kept"] + 0
 
 
 def _step(rng, steps, rank, input_rank):
@@ -264,6 +299,7 @@ def chain_of(seed):
             chain.steps.pop()
     # An engine must compute something.
     chain.steps.append("x.flip(0)")
+    chain.remembers = rng.choice(["", "", "", *MEMORIES])
     return chain
 
 
@@ -273,16 +309,17 @@ def assert_promise(chain):
     with warnings.catch_warnings(record=True) as told, compiling(DEVICE) as result:
         warnings.simplefilter("always")
         try:
-            engine = torch_tensorrt.compile(Function(chain), inputs=inputs, **SETTINGS)
+            engine = torch_tensorrt.compile(Model(chain), inputs=inputs, **SETTINGS)
         except UsageError as error:
             # Its inputs must be as wide as the program. The pack's own entry takes the rest.
             if "narrowed" not in str(error):
                 raise
-            engine = torchtrt_dyn.compile(Function(chain), inputs, **SETTINGS)
+            engine = torchtrt_dyn.compile(Model(chain), inputs, **SETTINGS)
     assert result.engines and not result.left_to_pytorch, result
     was_warned = any(warning.category is torchtrt_dyn.GuardWarning for warning in told)
     tolerance = 0 if chain.is_exact else 3e-2 if "16" in chain.dtype else 1e-4
 
+    eager = Model(chain)
     shapes = list(itertools.product(*(range(low, high + 1) for low, _, high in chain.axes)))
     for shape in [shapes[0], shapes[-1], *random.Random(0).sample(shapes, min(len(shapes), 16))]:
         try:
@@ -297,4 +334,5 @@ def assert_promise(chain):
             assert expected is None or was_warned, f"{shape} is refused: {error}"
         else:
             assert expected is not None, f"eager raises at {shape}, and the engine answers"
-            assert_same(actual, expected, tolerance, shape)
+            with ResizingAsOnCuda():
+                assert_same(actual, eager(chain.tensor(shape)), tolerance, shape)

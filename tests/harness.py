@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import random
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -28,6 +30,20 @@ def sampled(rows):
     """
     first = min(rows, key=_rank)
     return [row for row in rows if IS_THOROUGH or _rank(row) % 16 == 0 or row is first]
+
+
+def _seed():
+    """The commit, so that CI tries other rows each time. `SAMPLE_SEED` repeats a run."""
+    done = subprocess.run("git rev-parse --short HEAD", shell=True, capture_output=True, cwd=ROOT)
+    return os.environ.get("SAMPLE_SEED") or done.stdout.decode().strip() or "no commit"
+
+
+SEED = _seed()
+
+
+def drawn(rows, count):
+    """Rows for this commit. `./dev thorough` runs all."""
+    return list(rows) if IS_THOROUGH else random.Random(SEED).sample(list(rows), count)
 
 
 def each(rows, *more):

@@ -6,11 +6,11 @@ from testbed.cost import measuring
 from testbed.rows import ENTRY_POINTS, assert_one_engine, compiled
 from testbed.serving import SERVING
 
-from .harness import BUILDS_QUANTIZED, each, sampled
+from .harness import BUILDS_QUANTIZED, drawn, each
 
 
 @pytest.mark.parametrize("entry", ENTRY_POINTS)
-@pytest.mark.parametrize("row", sampled(ACCEPTANCE), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", drawn(ACCEPTANCE, 8), ids=lambda row: row.name)
 def test_one_engine(row, entry):
     assert_one_engine(row, entry)
 

@@ -81,7 +81,7 @@ def test_without_a_stack_the_import_says_what_to_install():
     [
         pytest.param("conversion._ConverterRegistry.ConverterSupport", id="imported"),
         pytest.param("_engine_cache.BaseEngineCache.get_hash", id="patched", marks=thorough_only),
-        pytest.param("backend.backends.post_lowering", id="stands aside", marks=thorough_only),
+        pytest.param("backend.backends.remove_detach", id="called", marks=thorough_only),
     ],
 )
 def test_a_moved_private_name_is_reported_with_both_versions(moved):

@@ -36,10 +36,12 @@ with importing(), explaining_moved_names():
     from torch._library.custom_ops import CustomOpDef
     from torch._library.fake_impl import FakeImplCtx
     from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+    from torch._subclasses.fake_impls import fast_detach
     from torch._subclasses.fake_impls import op_implementations_dict as FAKE_KERNELS
     from torch._subclasses.fake_tensor import (
         FakeTensor,
         disable_fake_tensor_cache,
+        in_kernel_invocation_manager,
         unset_fake_temporarily,
     )
     from torch._subclasses.functional_tensor import (
@@ -197,3 +199,13 @@ def rewrite_size(size: torch.SymInt, expr: Any) -> None:
 def was_written(x: Any) -> bool:
     """Of an input of a function that is being functionalized."""
     return isinstance(x, FunctionalTensor) and torch._functionalize_has_data_mutation(x.elem)  # type: ignore[attr-defined]
+
+
+def fake_like(x: FakeTensor) -> FakeTensor:
+    """With memory of its own, unless it lies inside another tensor. It takes no dispatch."""
+    if isinstance(offset := x.storage_offset(), torch.SymInt) or offset or x.is_conj():
+        return fast_detach(x.fake_mode, x)  # type: ignore[return-value]
+    shape_env: Any = x.fake_mode.shape_env
+    with in_kernel_invocation_manager(x.fake_mode), shape_env.suppress_guards():
+        memory = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+    return FakeTensor(x.fake_mode, memory, x.fake_device)

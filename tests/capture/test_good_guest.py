@@ -1,6 +1,9 @@
 """What does not compile for TensorRT is as it would be without the pack."""
 
+import gc
+import weakref
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -65,3 +68,26 @@ def test_a_failing_export_runs_forward_once_and_keeps_its_error():
     with pytest.raises(KeyError, match="1"):
         torch.export.export(Function(fail), (torch.rand(3),))
     assert len(calls) == 1
+
+
+def test_a_plain_export_neither_hooks_nor_holds_the_model():
+    def padded_and_written(x):
+        hooks.append((len(model._forward_hooks), len(model._forward_pre_hooks), {*globals()}))
+        z = y = x * 2
+        if pad := -x.shape[0] % 4:
+            y = F.pad(y, (0, pad))
+        y.add_(1)
+        return z
+
+    hooks, x, shapes = [], torch.rand(8), (({0: torch.export.Dim.AUTO},),)
+    for block in (torchtrt_dyn.disabled, nullcontext):
+        model = Function(padded_and_written)
+        model.notes = SimpleNamespace(cycle={})
+        model.notes.cycle["self"] = model.notes.cycle
+        with block():
+            program = torch.export.export(model, (x,), dynamic_shapes=shapes)
+    assert len(hooks) == 2 and hooks[0] == hooks[1]
+    torch.testing.assert_close(program.module()(x), x * 2 + 1)
+    model = weakref.ref(model)
+    gc.collect()
+    assert model() is None

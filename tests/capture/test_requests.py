@@ -10,7 +10,7 @@ import torch
 
 import torchtrt_dyn
 from testbed.engines import compiling
-from testbed.rows import DEVICE, SETTINGS, Function, answer_or_error, ranged
+from testbed.rows import DEVICE, SETTINGS, Function, answer_or_error, assert_same, ranged
 from torchtrt_dyn._compat import torch_tensorrt
 
 has_profiles = pytest.mark.skipif(
@@ -148,3 +148,16 @@ def test_program_of_format_2_is_enforced_in_its_plan(tmp_path):
     shapes = [(batch, width) for batch in (1, 2, 3) for width in range(4, 33)]
     answered = [s for s in shapes if answer_or_error(report.run, eager, torch.full(s, 99.0))]
     assert answered == [(batch, width) for batch in (2, 3) for width in (8, 16, 24, 32)]
+
+
+def test_program_of_format_3_keeps_its_traces_and_its_state(tmp_path):
+    """Release 55ad9dc saved it, and the first value of its state beside a plan."""
+    report = torchtrt_dyn.check(of_format(3))
+    assert report.ok, str(report)
+    report.save_engine(tmp_path / "model.plan")
+    saved = torch.load(Path(__file__).with_name("format_3.state.pt"))
+    assert_same(torch.load(tmp_path / "model.state.pt"), saved)
+    for calls, shape in enumerate([(1, 4), (2, 7), (3, 8)], 1):
+        image = torch.full(shape, 99.0)
+        expected = image.clamp(max=50) if len(image) == 1 else image
+        assert_same(report.run(image), (expected + 1 if shape[1] % 2 else expected * 2) + calls)

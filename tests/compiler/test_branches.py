@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -25,7 +26,8 @@ from testbed.rows import (
 from testbed.serving import gated_sum
 from torchtrt_dyn import GuardWarning
 from torchtrt_dyn._compat import torch_tensorrt
-from torchtrt_dyn.capture import specializations as other_ways
+from torchtrt_dyn.capture import specializations
+from torchtrt_dyn.shapes.guards.programs import sizes_and_metadata
 
 from ..harness import each
 
@@ -124,8 +126,15 @@ def test_what_differs_is_chosen_by_size(row):
 
 
 @each([AT_NO_COST[2], IN_A_PART[8]])
-def test_a_plain_export_is_traced_again_when_it_is_compiled(row):
-    answers_everywhere(row, "export")
+def test_a_plain_export_refuses_the_side_that_it_did_not_take(row):
+    with pytest.warns(GuardWarning), compiled(row, "export") as model:
+        inputs = [row.tensors(sizes) for sizes in row.every_size()]
+        refused = [
+            x for x in inputs if not answer_or_error(model.module, row.fn, *x, tolerance=1e-5)
+        ]
+        assert 0 < len(refused) < len(inputs)
+        with pytest.raises(RuntimeError, match=r"torchtrt_dyn\.export"):
+            model.module(*refused[0])
 
 
 @pytest.mark.parametrize(
@@ -191,7 +200,7 @@ def test_traces_that_cannot_share_have_an_engine_each(fn):
 
 
 def test_past_the_limit_sizes_are_refused(monkeypatch):
-    monkeypatch.setattr(other_ways, "MAX_TRACES", 3)
+    monkeypatch.setattr(specializations, "MAX_TRACES", 3)
 
     def fn(x):
         return sum(piece.amax() for piece in x.split(2))
@@ -243,24 +252,14 @@ def test_a_saved_plain_program_refuses_its_untraced_batch_of_one():
     assert answered(module, by_size_of_one, range(1, 5), 3) == [2, 3, 4]
 
 
-def test_a_model_that_changed_since_its_plain_export_is_not_traced_again():
-    model = Function(lambda x: x * model.gain if x.shape[0] == 1 else x + model.gain)
-    model.gain, x = 2, torch.ones(2, 3, device=DEVICE)
-    sizes = (({0: torch.export.Dim("batch", min=1, max=4)},),)
-    program = torch.export.export(model, (x,), dynamic_shapes=sizes)
-    model.gain = 5
-    with compiling(DEVICE), pytest.warns(GuardWarning):
-        module = torch_tensorrt.dynamo.compile(program, [x], **SETTINGS)
-    with pytest.raises(RuntimeError, match="refuses"):
-        module(x[:1])
-
-
 def count_traces(fn, spec, **options):
-    calls = []
-    with warnings.catch_warnings():
+    with (
+        warnings.catch_warnings(),
+        patch("torch.export.export", wraps=torch.export.export) as export,
+    ):
         warnings.simplefilter("ignore")
-        torchtrt_dyn.export(Function(lambda x: calls.append(1) or fn(x)), [spec], **options)
-    return len(calls)
+        torchtrt_dyn.export(Function(fn), [spec], **options)
+    return export.call_count
 
 
 def padded_if_needed(x):
@@ -278,17 +277,32 @@ def padded_by_more_than_is_tested(x):
     return x * 2
 
 
-def test_a_branch_that_only_skips_padding_by_nothing_needs_no_trace():
-    assert count_traces(padded_if_needed, ranged((3, 8, 40))) == 1
-    for fn in (padded_if_needed, padded_by_more_than_is_tested):
+def padded_by_each_others_amounts(x):
+    n = x.shape[0]
+    for tested, other in ((n % 2, n % 3), (n % 3, n % 2)):
+        if tested:
+            x = F.pad(x, (tested, other))
+    return x * 2
+
+
+def test_a_branch_that_only_skips_padding_by_nothing_is_one_graph():
+    program = torchtrt_dyn.export(Function(padded_if_needed), [ranged((3, 8, 4000))])
+    assert not sizes_and_metadata(program)[1].others and "assert" not in str(program.graph)
+    for fn in (padded_if_needed, padded_by_more_than_is_tested, padded_by_each_others_amounts):
         answers_everywhere(branching("pads", fn, "w"), "inputs")
 
 
+def by_length(x):
+    if x.shape[0] > 20:
+        return x * 2
+    return x + x
+
+
 def test_traces_are_made_only_where_they_help():
-    spec, line = ranged((3, 8, 40)), padded.__code__.co_firstlineno + 1
+    spec, line = ranged((3, 8, 40)), by_length.__code__.co_firstlineno + 1
     assert count_traces(lambda x: x * 2, spec) == 1
-    assert count_traces(padded, spec) == 2
-    assert count_traces(padded, spec, waive=[f"test_branches.py:{line}"]) == 1
+    assert count_traces(by_length, spec) == 2
+    assert count_traces(by_length, spec, waive=[f"test_branches.py:{line}"]) == 1
     assert count_traces(lambda x: sum(x.unbind()), spec) <= 3
     with torchtrt_dyn.enforce_guards():
-        assert count_traces(padded, spec) == 1
+        assert count_traces(by_length, spec) == 1

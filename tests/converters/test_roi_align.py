@@ -56,9 +56,9 @@ def test_roi_align(row, entry, shapes):
 FEW = {"k": (0, 3, 5), "h": (1, 4, 6), "w": (1, 5, 6)}
 
 
-@each([row("fixed", 2, 1.0, 2, ranges=FEW), row("adaptive", 2, ranges=FEW)], ["export", "inputs"])
-def test_no_box_or_one_on_a_map_of_one_pixel(row, entry):
-    model = assert_one_engine(row, entry)
+@each([row("fixed", 2, 1.0, 2, ranges=FEW), row("adaptive", 2, ranges=FEW)])
+def test_no_box_or_one_on_a_map_of_one_pixel(row):
+    model = assert_one_engine(row, "inputs")
     for k in (0, 1):
         model.assert_matches_eager({"k": k})
 

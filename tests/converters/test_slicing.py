@@ -100,7 +100,7 @@ CLAMPED_AT_SOME_SIZES = using(
 
 @each(CLAMPED_AT_SOME_SIZES)
 def test_every_size_is_clamped_as_python_clamps(row):
-    with compiled(row) as model:
+    with compiled(row, "inputs") as model:
         assert len(model.result.engines) == 1 and row.uses in model.converted
         for sizes in row.every_size():
             model.assert_matches_eager(sizes)
@@ -116,7 +116,7 @@ def test_sections_at_every_remainder_and_of_too_few_elements():
 
 def test_bound_from_another_input_is_clamped():
     row = case("other", lambda x, y: x[:, -y.shape[0] :], "2,d", "n", ranges={"n": (2, 3, 9)})
-    with compiled(row) as model:
+    with compiled(row, "inputs") as model:
         for sizes in row.every_size():
             model.assert_matches_eager(sizes)
 

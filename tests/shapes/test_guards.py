@@ -127,7 +127,7 @@ def test_harmless_guards_neither_warn_nor_refuse(row):
 
 def test_a_batch_of_one_is_traced_even_where_guards_are_enforced():
     row = case("one", lambda x: x * 3 if x.shape[0] == 1 else x * 2, "b,w")
-    with enforce_guards(), compiled(row) as model:
+    with enforce_guards(), compiled(row, "inputs") as model:
         model.assert_matches_eager({"b": 1})
 
 
@@ -184,11 +184,22 @@ def test_every_kind_of_export_keeps_its_guard(exporter, saved):
 
     with enforce_guards():
         assert answered(compile_program(program, x)) == [4, 6, 8, 10, 12]
-    if exporter is ours or not saved:
+    if exporter is ours:
         assert answered(compile_program(program, x)) == list(widths)
     else:
         with pytest.warns(GuardWarning, match="% 2"):
             assert answered(compile_program(program, x)) == [4, 6, 8, 10, 12]
+
+
+def test_a_saved_guard_does_not_depend_on_the_path_of_the_script():
+    x = torch.rand(2, 8, device=DEVICE)
+    # The pack stores only the model's own branches. This guard is an operator's.
+    model = Function(lambda x: x[:, -6:] * 2)
+    program = reloaded(automatic(model, x))
+    scope = {"compile_program": compile_program, "program": program, "x": x}
+    with pytest.warns(GuardWarning):
+        exec(compile("module = compile_program(program, x)", "torchao/run.py", "exec"), scope)
+    assert not answer_or_error(scope["module"], model, x[:, :4])
 
 
 def tiled_by_its_length(x):
@@ -216,7 +227,7 @@ def test_a_length_of_one_at_the_opt_size_stays_dynamic(row):
                 model.assert_matches_eager(sizes)
 
 
-def test_a_length_of_one_in_a_plain_export_is_traced_again():
+def test_a_length_of_one_in_a_plain_export_is_never_wrong():
     row = WORN_DOWN[1]
     (x,) = row.tensors()
     sizes = (({2: Dim.DYNAMIC(min=3, max=12)},),)
@@ -226,8 +237,10 @@ def test_a_length_of_one_in_a_plain_export_is_traced_again():
         dynamic_shapes=sizes,
         prefer_deferred_runtime_asserts_over_guards=True,
     )
-    module = compile_program(program, ranged(2, 3, (3, 4, 12)))
-    assert all(answer_or_error(module, row.fn, *row.tensors(size)) for size in row.every_size())
+    with pytest.warns(GuardWarning, match=r"torchtrt_dyn\.export"):
+        module = compile_program(program, ranged(2, 3, (3, 4, 12)))
+    sizes = row.every_size()
+    assert [n["w"] for n in sizes if answer_or_error(module, row.fn, *row.tensors(n))] == [3, 4, 5]
 
 
 def test_guard_outside_a_narrower_profile_does_not_warn():

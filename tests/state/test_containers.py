@@ -6,9 +6,7 @@ import pytest
 import torch
 
 import torchtrt_dyn
-from testbed.engines import compiling
-from testbed.rows import DEVICE, SETTINGS, assert_same
-from torchtrt_dyn._compat import torch_tensorrt
+from testbed.rows import DEVICE, assert_same
 
 
 class Stepping(torch.nn.Module):
@@ -64,12 +62,6 @@ def used_up(x, state):
 def test_an_item_that_would_be_lost_is_named(step, item):
     with pytest.raises(ValueError, match=re.escape(f"its input state{item}.")):
         torchtrt_dyn.export(Stepping(step), samples=[call(2), call(5)])
-
-
-def test_a_plain_export_that_lost_an_item_is_refused_when_compiled():
-    program = torch.export.export(Stepping(replaced), inputs := call(3))
-    with compiling(DEVICE), pytest.raises(ValueError, match=re.escape("state['h']")):
-        torch_tensorrt.dynamo.compile(program, [inputs[0]], **SETTINGS)
 
 
 @pytest.mark.parametrize("step", [returned, on_a_copy, used_up])

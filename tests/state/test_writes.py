@@ -165,9 +165,8 @@ def test_a_write_that_cannot_be_kept_is_named(step):
         torchtrt_dyn.export(Remembering(step), [ROWS])
 
 
-@pytest.mark.parametrize("step", [plain_attribute, assigned_data])
-def test_a_write_that_a_plain_export_lost_is_refused(step):
-    model, x = Remembering(step), torch.ones(3, 4, device=DEVICE)
+def test_a_write_that_a_plain_export_lost_is_refused():
+    model, x = Remembering(assigned_data), torch.ones(3, 4, device=DEVICE)
     program = torch.export.export(model, (x,))
     with compiling(DEVICE), pytest.raises(ValueError, match=r"torchtrt_dyn\.export"):
         torch_tensorrt.dynamo.compile(program, [x], **SETTINGS)

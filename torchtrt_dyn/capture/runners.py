@@ -1,6 +1,7 @@
 """Running a model, and the graph that was captured from it, in the same way."""
 
 import random
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -39,6 +40,11 @@ def running(device: torch.device, seed: int) -> Iterator[None]:
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )
         torch.backends.mha.set_fastpath_enabled(False)
+        # This also fills the memory of `torch.empty`, which would differ from one run to the next.
+        stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+        torch.set_deterministic_debug_mode("warn")
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")  # The user has not made these calls.
         if device.type == "cuda":
             torch.cuda.default_generators[device.index or 0].manual_seed(seed)
             stack.enter_context(CheckingIndices())  # type: ignore[no-untyped-call]

@@ -119,7 +119,7 @@ def _are_idle(sites: Collection[Site], trace: Trace, tracer: Tracer, request: Re
         )
     real, tracer.real_branches = tracer.real_branches, tracer.real_branches | {*sites}
     try:
-        other = tracer.trace(request.around(trace.sizes.lengths(point), set()), _at_its_opt)
+        other = _trace(tracer, request.around(trace.sizes.lengths(point), set()), _at_its_opt)
         passing = Specialization.of(other.program.graph, other.sizes, trace.sizes)
     except Exception:  # The model may raise on that side.
         return False

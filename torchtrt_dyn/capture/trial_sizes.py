@@ -23,7 +23,7 @@ from .views_or_copies import layout_conditions
 # No size is tried at which one tensor would have more elements: 1 GiB of float32.
 _MOST_ELEMENTS = 2**28
 # Past this many in all tensors, a size is tried only if it is the least of a trace.
-_CHEAP = 2**26
+_CHEAP = 2**23
 _MOST_OF_A_KIND = 24
 
 
@@ -49,7 +49,7 @@ class TrialSizes:
             self._in(region, near) for region in self.regions for near in (least, self._small)
         ]
         for kind in (self._padding_branches(), self._texts(snapshot), self._layouts()):
-            found = (self._in(anywhere & side, self._small) for side in dict.fromkeys(kind))
+            found = (self._in(anywhere & side, self._small) for side in kind)
             needed += islice(self._distinct(found), _MOST_OF_A_KIND)
         others = [self._in(region, near) for region in self.regions for near in (opt, larger)]
         needed += [point for point in others if point and not self.is_costly(point)]
@@ -87,9 +87,16 @@ class TrialSizes:
                 yield point
 
     def _padding_branches(self) -> Iterator[sympy.Basic]:
-        """Both sides of the first condition that each was asked."""
-        for first, *_ in self._trace.taken.values():
-            yield from (condition := self._sizes.env.replace(first), ~condition)
+        """Each passed by, while as many of the others as can be are taken."""
+        asked = (condition for group in self._trace.taken.values() for condition in group)
+        conditions = (
+            list(dict.fromkeys(map(self._sizes.env.replace, asked))) if self._trace.taken else []
+        )
+        for passed in conditions:
+            region = ~passed
+            for other in conditions:
+                region &= other if self._in(region & other, self._small) else sympy.true
+            yield region
 
     def _layouts(self) -> Iterator[sympy.Basic]:
         for program, own in zip(self._trace.programs, self._specializations, strict=True):

@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from .._compat import (
+    FakeTensor,
     HigherOrderOperator,
     OpOverload,
     apply_runtime_assertion_pass,
+    fake_like,
     filter_decomposition_table,
     get_decompositions,
     is_preservable_composite,
@@ -62,6 +64,7 @@ def _node_by_node(module: Any, table: dict[Any, Any]) -> GraphModule:
                 _decompose(node, retracer)
     module.graph.eliminate_dead_code()
     module.delete_all_unused_submodules()
+    _give_each_its_own_value(module.graph)
     # As in export, this computes each size once, and from the inputs where it can.
     apply_runtime_assertion_pass(module, SimpleNamespace())  # type: ignore[arg-type]
     return module  # type: ignore[no-any-return]
@@ -85,3 +88,16 @@ def _decompose(node: Node, retracer: Retracer) -> None:
 
     key = outline(node, {operand: place for place, operand in enumerate(operands)})
     replace_results(node, retracer.inline(node, call, key, operands))
+
+
+def _give_each_its_own_value(graph: Graph) -> None:
+    """A later trace would take two nodes with one fake tensor for one.
+
+    And where tensors seem to share memory, a change to one has all that follows inferred again.
+    """
+    seen = set()
+    for node in graph.nodes:
+        if isinstance(x := node.meta.get("val"), FakeTensor):
+            if id(x) in seen and node.op == "call_function":
+                node.meta["val"] = fake_like(x)
+            seen.add(id(x))

@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node
 from .._compat import OpOverload
 from .editing import insert_before, replace_results
 from .nodes import tensors_of, traced
+from .programs import every_node
 from .retracing import NeedsWholeTrace, Retracer, call_of, outline
 
 aten = torch.ops.aten
@@ -28,6 +29,8 @@ def functionalize(module: GraphModule, retracer: Retracer) -> None:
     """For the module of an exported program."""
     _inline_blocks(module)
     graph = module.graph
+    if any(getattr(node.target, "__name__", "").startswith("_vmap_") for node in every_node(graph)):
+        raise NeedsWholeTrace("it uses vmap")
     # A functional program's own copies at the end have no traced value.
     writes = [node for node in graph.nodes if is_write(node) and "val" in node.meta]
     writes = [node for node in writes if not _became_a_view(node)]

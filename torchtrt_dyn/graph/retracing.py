@@ -20,6 +20,7 @@ from .._compat import (
     rebind_unbacked,
     was_written,
 )
+from ..errors import summary
 from .nodes import traced
 
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
@@ -76,7 +77,12 @@ class Retracer:
 
         with self._mode, enable_python_dispatcher(), torch.no_grad(), preserve_node_meta():
             inputs = pytree.tree_map_only(torch.Tensor, torch.detach, [*filter(_is_traced, values)])
-            trace: GraphModule = make_fx(functional, self._decompositions)(*inputs)
+            try:
+                trace: GraphModule = make_fx(functional, self._decompositions)(*inputs)
+            except Exception as error:  # For one, it may have an effect that must stay in order.
+                raise NeedsWholeTrace(
+                    f"{anchor.target} by itself raises {summary(error)}"
+                ) from error
         return trace
 
     def _copy(self, trace: GraphModule, anchor: Node, operands: list[Node]) -> Any:
