@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from inspect import unwrap
 from pkgutil import resolve_name
 from typing import Any
 
@@ -25,6 +26,7 @@ with importing(), explaining_moved_names():
     from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo import config as dynamo_config
     from torch._dynamo.convert_frame import compile_lock as DYNAMO_LOCK
+    from torch._dynamo.decorators import mark_dynamic, mark_static_address
     from torch._dynamo.eval_frame import innermost_backend
     from torch._dynamo.output_graph import OutputGraph
     from torch._export import utils as export_utils
@@ -209,3 +211,18 @@ def fake_like(x: FakeTensor) -> FakeTensor:
     with in_kernel_invocation_manager(x.fake_mode), shape_env.suppress_guards():
         memory = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
     return FakeTensor(x.fake_mode, memory, x.fake_device)
+
+
+def member_since(release: tuple[int, int], owner: object, name: str, before: Any = None) -> Any:
+    """A member that later releases have. If one of those has moved it, this raises."""
+    with explaining_moved_names():
+        return getattr(owner, name) if release <= RELEASE else before
+
+
+# A tensor has each of these marks only if it was given one, so no use would miss its name.
+for _function, _mark in (
+    (mark_dynamic, "_dynamo_dynamic_range"),
+    (mark_static_address, "_dynamo_static_input_type"),
+):
+    require(_mark in unwrap(_function).__code__.co_names, _mark)
+verified(f"{symbolic_shapes.__name__}:StatelessSymbolicContext", "constraint_sizes")

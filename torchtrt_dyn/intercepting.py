@@ -1,6 +1,7 @@
 """Seeing every call of a PyTorch function in a block, with nothing patched."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -18,3 +19,10 @@ class Intercepting(TorchFunctionMode):
 
     def intercept(self, func: Func, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
+
+
+def by_position(names: Sequence[str], args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """A call with its first parameters, which have these `names`, given by position."""
+    moved = list(takewhile(kwargs.__contains__, names[len(args) :]))
+    rest = {name: value for name, value in kwargs.items() if name not in moved}
+    return (*args, *(kwargs[name] for name in moved)), rest

@@ -24,6 +24,11 @@ def test_each_lasting_patch_has_its_row():
 
 
 def test_each_module_that_changes_tracing_is_named():
-    names = {file.stem for file in (FOLDER / "capture").rglob("*.py")}
-    helpers = {"__init__", "overriding", "stand_in"}
+    files = (FOLDER / "capture").rglob("*.py")
+    names = {
+        f.stem
+        for f in files
+        if re.search(r"\bpatch\b|\bAdapter\(|\(Intercepting\)", f.read_text("utf-8"))
+    }
+    helpers = {"__init__", "overriding", "adapter", "diagnosis", "values"}
     assert {name for name in names - helpers if f"`{name}`" not in TEXT} == set()

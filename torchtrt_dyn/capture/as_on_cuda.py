@@ -1,7 +1,7 @@
-"""Having a model take the way that it takes on a GPU, while its tensors stay on the CPU.
+"""Having a model take the path that it takes on a GPU, while its tensors stay on the CPU.
 
 Its own code is told that they are on "cuda". Fake CUDA tensors would do for the trace, but the
-reference needs values, and must take the same way.
+reference needs values, and must take the same path.
 """
 
 import logging
@@ -19,7 +19,7 @@ from .._importing import answering_device_queries
 from ..about import PACKAGE
 from ..compile_lock import compile_lock
 from ..errors import UsageError, summary
-from ..intercepting import Args, Func, Intercepting, Kwargs
+from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ _TOLD_THE_TRUTH = (
 
 
 def traced_as_on_cuda(model: torch.nn.Module, trace: Callable[[], Result]) -> Result:
-    """`trace()`, with `model` left so that each later call of it takes the same way."""
+    """`trace()`, with `model` left so that each later call of it takes the same path."""
     calls: list[ExitStack] = []
 
     def enter(*_: object) -> None:
@@ -69,7 +69,7 @@ def traced_as_on_cuda(model: torch.nn.Module, trace: Callable[[], Result]) -> Re
         hook.remove()
     result = trace()
     log.warning(
-        "The model's way on a GPU cannot be traced without one, so its way on the CPU is "
+        "The model's path on a GPU cannot be traced without one, so its path on the CPU is "
         "checked in its place: %s",
         problem,
     )
@@ -118,6 +118,8 @@ class _OnCuda(Intercepting):
             args = list(map(_on_cpu, args))
         if "device" in kwargs:
             kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
+        if name == "histc":
+            args, kwargs = by_position(["input"], args, kwargs)
         if name == "histc" and not args[0].is_floating_point():  # Only CUDA's takes integers.
             return func(args[0].float(), *args[1:], **kwargs).to(args[0].dtype)
         return func(*args, **kwargs)

@@ -63,7 +63,7 @@ def _autocast_state(is_enabled: bool, dtype: torch.dtype) -> Iterator[None]:
 class _Casting(Intercepting):
     def intercept(self, func: Func, args: Args, kwargs: Kwargs) -> Any:
         half = torch.get_autocast_dtype("cuda")
-        if not torch.is_autocast_enabled("cuda"):
+        if not torch.is_autocast_enabled("cuda") or kwargs.get("out") is not None:
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         name = name[2:-2] if name.startswith("__") else name

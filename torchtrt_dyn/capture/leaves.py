@@ -87,7 +87,7 @@ def _dtype_of(spec: Any) -> torch.dtype:
 
 def given_domain(spec: Any) -> tuple[float, float] | None:
     """A default domain ends with the class's own number, and a given one with an equal one."""
-    domain = getattr(spec, "tensor_domain", None)
+    domain = spec.tensor_domain if isinstance(spec, torch_tensorrt.Input) else None
     is_given = domain and domain[1] is not torch_tensorrt.Input.high_tensor_domain_excl
     return (float(domain[0]), float(domain[1])) if domain and is_given else None
 

@@ -13,6 +13,7 @@ from .._compat import (
     DimConstraints,
     ShapeEnv,
     export_trace,
+    member_since,
 )
 from ..graph import frames
 from ..shapes.guards.narrowing import keeping_ranges
@@ -64,4 +65,6 @@ def tie(length: Any, value: sympy.Expr) -> None:
         env: Any = length.node.shape_env
         env.replacements[length.node.expr] = sympy.sympify(value)
         env._update_version_counter()
-        env._replacements_version_counter = getattr(env, "_replacements_version_counter", 0) + 1
+        env._replacements_version_counter = (
+            member_since((2, 14), env, "_replacements_version_counter", 0) + 1
+        )

@@ -13,7 +13,7 @@ import sympy
 import torch
 from torch.export import Dim, ShapesCollection
 
-from .._compat import pytree, torch_tensorrt
+from .._compat import member_since, pytree, torch_tensorrt
 from ..errors import UsageError
 from ..graph.nodes import expression_of
 from ..shapes.intervals import Span, hull
@@ -148,7 +148,8 @@ class Request:
             if len(own) not in (1, count):
                 raise UsageError(f"{name} has {len(own)} profiles, and another input has {count}.")
             self._axes[name] = [f"{name}.shape[{index}]" for index in range(len(own[0]))]
-            labels = getattr(self.leaves[name], "shared_dims", None) or {}
+            is_input = isinstance(spec := self.leaves[name], torch_tensorrt.Input)
+            labels = (is_input and member_since((2, 14), spec, "shared_dims")) or {}
             for index, spans in enumerate(zip(*own * (count // len(own)), strict=True)):
                 axis, whole = self._axes[name][index], hull(spans)
                 if whole.min == whole.max:

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .._compat import FakeTensor
 from ..graph import frames
-from ..intercepting import Args, Func, Intercepting, Kwargs
+from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 from .recording import note_branch
 
 frames.SYMBOLIC_NUMBERS.add(__file__)
@@ -64,7 +64,9 @@ class SizesInTensors(Intercepting):
             args = (args[0], self._with_sizes(args[1]), *args[2:])
         result = func(*args, **kwargs)
         if isinstance(result, FakeTensor) and not result.ndim and result not in self._values:
-            operands = args[:1] if name in _KEEPING else [*args, *kwargs.values()]
+            args, kwargs = by_position(["data"], *by_position(["input", "other"], args, kwargs))
+            # Any further keyword, such as `alpha`, changes the operation.
+            operands = args[:1] if name in _KEEPING else [*args, *[None] * bool(kwargs)]
             values = list(map(self._value, operands))
             if values and all(value is not None for value in values) and not result._version:
                 self._note(result, _result(name, values, result.dtype))

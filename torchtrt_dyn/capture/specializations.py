@@ -40,7 +40,7 @@ def specialize(first: ExportedProgram, sizes: InputSizes, tracer: Tracer) -> Non
     # Where there is nothing left to learn.
     settled = [sympy.And(*(v.holds for v in violations if _is_worth_tracing(v)))]
     settled += [~v.holds for v in violations if v.is_enforced and not _is_worth_tracing(v)]
-    settled += [found.region for found in known]
+    settled += [specialization.region for specialization in known]
     conditions = [violation.holds for violation in violations]
     for _ in range(MAX_TRACES - 1 - len(known)):
         # A trace at 0 or 1 is right for that length alone.
@@ -52,15 +52,15 @@ def specialize(first: ExportedProgram, sizes: InputSizes, tracer: Tracer) -> Non
         if traced is None:
             settled.append(sympy.And(*(c if holds_at(c, point) else ~c for c in conditions)))
             continue
-        other, found = traced
-        if _is_a_loop(violations, find_violations(other.graph, found.sizes), sizes):
+        other, specialization = traced
+        if _is_a_loop(violations, find_violations(other.graph, specialization.sizes), sizes):
             return
-        settled.append(found.region)
-        conditions += sympy.And.make_args(found.region)
+        settled.append(specialization.region)
+        conditions += sympy.And.make_args(specialization.region)
         # At other sizes, decomposing the first trace may still rely on its guards.
         is_at_edge = all(v.is_at_edge or v.holds_at(point) for v in violations)
-        if is_at_edge and is_served_by(first, sizes, other, found):
-            _relax(metadata, found.region)
+        if is_at_edge and is_served_by(first, sizes, other, specialization):
+            _relax(metadata, specialization.region)
         else:
             metadata.others.append(other)
 
@@ -78,9 +78,12 @@ def _attempt(
         other = tracer(sizes.lengths(point), static)
         if eager_refuses_an_empty_operand(other.graph):
             return None
-        found = Specialization.of(other.graph, sizes_and_metadata(other)[0], sizes)
-        if holds_at(found.region, point) and other.call_spec.in_spec == first.call_spec.in_spec:
-            return other, found
+        specialization = Specialization.of(other.graph, sizes_and_metadata(other)[0], sizes)
+        if (
+            holds_at(specialization.region, point)
+            and other.call_spec.in_spec == first.call_spec.in_spec
+        ):
+            return other, specialization
     return None
 
 
@@ -92,17 +95,22 @@ def _is_a_loop(first: Sequence[Violation], other: Sequence[Violation], sizes: In
 
 
 def is_served_by(
-    first: ExportedProgram, sizes: InputSizes, other: ExportedProgram, found: Specialization
+    first: ExportedProgram,
+    sizes: InputSizes,
+    other: ExportedProgram,
+    specialization: Specialization,
 ) -> bool:
     first, other = without_writes(first), without_writes(other)
-    found = replace(found, graph=other.graph, sizes=InputSizes(user_inputs(other)))
+    specialization = replace(
+        specialization, graph=other.graph, sizes=InputSizes(user_inputs(other))
+    )
     own = InputSizes(user_inputs(first))
     reader, firsts = Reader(own), Specialization(first.graph, own, {}, sympy.true, {})
     with suppress(CannotShare):
         ours = reader.read(firsts, dict(_weights(first)))
-        theirs = reader.read(found, dict(_weights(other)))
+        theirs = reader.read(specialization, dict(_weights(other)))
         is_alike = first.call_spec.out_spec == other.call_spec.out_spec
-        return is_alike and serves(ours, theirs, Region(found.region, sizes))
+        return is_alike and serves(ours, theirs, Region(specialization.region, sizes))
     return False
 
 

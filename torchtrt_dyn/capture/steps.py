@@ -42,7 +42,7 @@ class Step:
 
 @dataclass(eq=False)
 class Either(Step):
-    """Its first operand in one way, and its second in the ways after that one."""
+    """Its first operand in one trace, and its second in the traces after that one."""
 
     trace: int = 0
 
@@ -70,7 +70,7 @@ class Body:
 
 
 class Reader:
-    """Ways that it has read share the steps of their inputs and of equal weights."""
+    """Traces that it has read share the steps of their inputs and of equal weights."""
 
     def __init__(self, first: InputSizes) -> None:
         self._first = first

@@ -17,16 +17,19 @@ class CountingInExport(Intercepting):
         if func is torch.linspace:
             given = dict(zip(("start", "end", "steps"), args, strict=False), **kwargs)
             dtype = given.get("dtype") or torch.get_default_dtype()
+            ends = given["start"], given["end"]
+            if any(isinstance(x, complex) or (torch.is_tensor(x) and x.is_complex()) for x in ends):
+                dtype = dtype.to_complex()
             # A rounding error would change an integer by a whole step.
-            if isinstance(given["steps"], torch.SymInt) and dtype.is_floating_point:
-                return _linspace(
-                    given["start"], given["end"], given["steps"], dtype, given.get("device")
-                )
+            is_exact = not (dtype.is_floating_point or dtype.is_complex)
+            if isinstance(given["steps"], torch.SymInt) and not is_exact:
+                spaced = _linspace(*ends, given["steps"], dtype, given.get("device"))
+                return spaced if given.get("out") is None else given["out"].copy_(spaced)
         return func(*args, **kwargs)
 
 
 def _linspace(start: Any, end: Any, steps: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
-    wide = torch.promote_types(dtype, torch.float32)
+    wide = torch.promote_types(dtype.to_real(), torch.float32)
     share = torch.arange(steps, device=device).to(wide) / torch.sym_max(steps - 1, 1)
     # This form hits both ends exactly.
     spaced: torch.Tensor = (1 - share) * start + share * end

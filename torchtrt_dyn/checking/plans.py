@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._compat import pytree
+from .._compat import member_since, pytree
 from ..compiler.interface import NEXT_OF
 from ..network.dtypes import TO_TORCH
 from ..shapes.input_sizes import profiles_of
@@ -39,7 +39,7 @@ class Carried:
 
 def state_of(interpreter: Any) -> list[Carried]:
     results = pytree.tree_leaves(interpreter.module.graph.output_node().args)
-    aliased = getattr(interpreter, "_aliased_io", {})
+    aliased = member_since((2, 14), interpreter, "_aliased_io", {})
     return [
         Carried(source, name, name in aliased)
         for result, name in zip(results, interpreter._output_names, strict=False)

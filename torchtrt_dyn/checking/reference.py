@@ -95,7 +95,7 @@ class Reference:
         if self._state:
             forget_saved_work(self._run)
         if self._screen:
-            self._refuse_stray_positions(self._screen, args, kwargs)
+            self._refuse_indices_out_of_bounds(self._screen, args, kwargs)
         # The same draws each time, and the user's generator stays as it is.
         devices = [] if self._device == _CPU else [self._device]
         with torch.random.fork_rng(devices), self.ties:
@@ -112,7 +112,7 @@ class Reference:
             ):
                 return self._run(*args, **kwargs)
 
-    def _refuse_stray_positions(self, on_cpu: Run, args: Any, kwargs: Any) -> None:
+    def _refuse_indices_out_of_bounds(self, on_cpu: Run, args: Any, kwargs: Any) -> None:
         """On a GPU that error is an assertion, after which the process can use it no more."""
         args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, (args, kwargs))
         try:

@@ -56,7 +56,7 @@ class Trial:
         self._compiled, self._state, self._eager = compiled, state, eager
         self._samples, self._tolerance, self._device = samples, tolerance, device
         self._ranks, self._searches = ranks(program), _has_results_of_unknown_size(program)
-        self._draws = Randomness(program, device)
+        self._randomness = Randomness(program, device)
         self._count = _CALLS if state.buffers else 1
         self._kept = list(eager.state())
         self._names = [
@@ -66,12 +66,12 @@ class Trial:
         self.wrong_calls: list[Call] = []  # The first that showed a difference.
 
     def at(self, point: Point, is_first: bool) -> Outcome:
-        with self._draws.repeated():
-            return self._draws.judged(self._at(point, is_first))
+        with self._randomness.repeated():
+            return self._randomness.judged(self._at(point, is_first))
 
     def with_sample(self, call: Call) -> Outcome:
-        with self._draws.repeated():
-            return self._draws.judged(self._with_calls([call] * self._count))
+        with self._randomness.repeated():
+            return self._randomness.judged(self._with_calls([call] * self._count))
 
     def ignores_its_inputs(self) -> bool:
         """Whether eager gives the same for other values, so that a wrong engine might too."""

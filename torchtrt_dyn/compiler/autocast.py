@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
 
-from .._compat import pytree
+from .._compat import member_since, pytree
 from ..graph.nodes import traced
 from ..graph.programs import every_node, without_checks
 from .passes.autocast import STAYS_FLOAT32, is_excluded
@@ -19,7 +19,7 @@ def taking_over_autocast(program: ExportedProgram, settings: Any) -> Any:
     if not settings.enable_autocast:
         return settings
     kept = _beyond_the_threshold(program, settings) | _in_the_models_regions(program, settings)
-    patterns = getattr(settings, "autocast_excluded_node_names", ())
+    patterns = member_since((2, 15), settings, "autocast_excluded_node_names", ())
     for node in [node for node in every_node(program.graph) if node.op == "call_function"]:
         is_named = any(re.match(pattern, node.name) for pattern in patterns)
         stays = node in kept or is_named or is_excluded(node, settings)
@@ -31,7 +31,7 @@ def taking_over_autocast(program: ExportedProgram, settings: Any) -> Any:
 
 def _in_the_models_regions(program: ExportedProgram, settings: Any) -> set[Node]:
     """Inside `torch.autocast`, the model has chosen each precision itself."""
-    is_kept = getattr(settings, "autocast_model_regions", "keep") == "keep"
+    is_kept = member_since((2, 15), settings, "autocast_model_regions", "keep") == "keep"
     found: set[Node] = set()
     for node in every_node(program.graph):
         if getattr(node.target, "__name__", "") == "wrap_with_autocast":

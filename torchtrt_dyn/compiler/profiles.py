@@ -72,5 +72,5 @@ def _span(size: int | torch.SymInt, profile: Profile, is_number: bool) -> Span:
 def choose_a_profile_at_each_call(compiled: torch.nn.Module) -> None:
     engine: Any
     for engine in compiled.modules():
-        if hasattr(engine, "set_optimization_profile"):
+        if hasattr(engine, "serialized_engine"):
             engine.set_optimization_profile("auto")

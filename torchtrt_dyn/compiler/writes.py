@@ -28,7 +28,7 @@ BUFFER = "torchtrt_dyn_buffer"
 
 class Writes:
     def __init__(self, modules: Sequence[GraphModule]) -> None:
-        """Those of every way through one model."""
+        """Those of every trace of one model."""
         self.inputs: list[int] = []  # The places of the written ones among all inputs.
         self.buffers: dict[str, torch.Tensor] = {}
         self.line: str | None = None  # Of the first write.

@@ -1,6 +1,6 @@
 """Positions outside their axis. Eager raises there, which an engine cannot do for a value.
 
-So a stray position reads NaN, or 0 where the dtype has no NaN, and a write to it is dropped.
+So such an index reads NaN, or 0 where the dtype has no NaN, and a write to it is dropped.
 """
 
 from collections.abc import Callable
@@ -71,7 +71,7 @@ def _marked(net: Builder, found: Tensor, is_inside: Tensor) -> Tensor:
 def written(
     net: Builder, x: Tensor, axis: int, positions: Positions, write: Callable[..., Tensor]
 ) -> Tensor:
-    """`write(x, at)`. TensorRT would not check `at`, so stray writes get a spare place."""
+    """`write(x, at)`. TensorRT would not check `at`, so those out of bounds get a spare place."""
     if positions.is_inside is None:
         return write(x, positions.at)
     n = x.shape[axis]

@@ -1,4 +1,4 @@
-"""The two draws that TensorRT has. Stock's converters draw once, and keep that as a constant."""
+"""The two random operators that TensorRT has. Stock's converters draw once, and keep that as a constant."""
 
 from collections.abc import Sequence
 

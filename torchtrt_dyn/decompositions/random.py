@@ -1,4 +1,4 @@
-"""Random draws, as formulas of `rand` and `randn` in float32."""
+"""Random operators, as formulas of `rand` and `randn` in float32."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ RANDOM_OPERATORS: dict[Any, Callable[..., Any]] = {}
 _HALVES = torch.float16, torch.bfloat16
 
 
-def draw(*operators: Any, covers: str) -> Callable[[Function], Function]:
+def random_operator(*operators: Any, covers: str) -> Callable[[Function], Function]:
     """An engine cannot follow a `torch.Generator`, and has no float64 or complex draws."""
 
     def register(formula: Function) -> Function:
@@ -53,39 +53,39 @@ def _exponential(x: Tensor) -> Tensor:
     return -_uniform(x.shape, x.device).clamp(min=2**-25).log()
 
 
-@draw(aten.rand.default, covers="")
+@random_operator(aten.rand.default, covers="")
 def rand(size: Sequence[Any], dtype: Any = None, device: Any = None, **_: object) -> Any:
     dtype = dtype or torch.get_default_dtype()
     return _uniform(size, device, dtype) if dtype in _HALVES else NotImplemented
 
 
-@draw(aten.randn.default, covers="")
+@random_operator(aten.randn.default, covers="")
 def randn(size: Sequence[Any], dtype: Any = None, device: Any = None, **_: object) -> Any:
     dtype = dtype or torch.get_default_dtype()
     return _normal(size, device).to(dtype) if dtype in _HALVES else NotImplemented
 
 
-@draw(aten.rand_like.default, covers="rand_like")
+@random_operator(aten.rand_like.default, covers="rand_like")
 def rand_like(x: Tensor, dtype: Any = None, device: Any = None, **_: object) -> Tensor:
     return _uniform(x.shape, device or x.device, dtype or x.dtype)
 
 
-@draw(aten.randn_like.default, covers="randn_like")
+@random_operator(aten.randn_like.default, covers="randn_like")
 def randn_like(x: Tensor, dtype: Any = None, device: Any = None, **_: object) -> Tensor:
     return _normal(x.shape, device or x.device).to(dtype or x.dtype)
 
 
-@draw(aten.uniform.default, covers="uniform_")
+@random_operator(aten.uniform.default, covers="uniform_")
 def uniform(x: Tensor, low: float = 0, high: float = 1) -> Tensor:
     return rand_like(x) * (high - low) + low
 
 
-@draw(aten.normal_functional.default, covers="normal_")
+@random_operator(aten.normal_functional.default, covers="normal_")
 def normal_like(x: Tensor, mean: float = 0, std: float = 1) -> Tensor:
     return (_normal(x.shape, x.device) * std + mean).to(x.dtype)
 
 
-@draw(
+@random_operator(
     aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor, covers="normal"
 )
 def normal(mean: Any, std: Any = 1) -> Any:
@@ -93,39 +93,41 @@ def normal(mean: Any, std: Any = 1) -> Any:
     return (_normal(x.shape, x.device) * std + mean).to(x.dtype)
 
 
-@draw(aten.normal.float_float, covers="normal")
+@random_operator(aten.normal.float_float, covers="normal")
 def normal_of_size(
     mean: float, std: float, size: Sequence[Any], dtype: Any = None, device: Any = None, **_: object
 ) -> Tensor:
     return (_normal(size, device) * std + mean).to(dtype or torch.get_default_dtype())
 
 
-@draw(aten.log_normal.default, covers="log_normal_")
+@random_operator(aten.log_normal.default, covers="log_normal_")
 def log_normal(x: Tensor, mean: float = 1, std: float = 2) -> Tensor:
     return (_normal(x.shape, x.device) * std + mean).exp().to(x.dtype)
 
 
-@draw(aten.exponential.default, covers="exponential_, gumbel_softmax")
+@random_operator(aten.exponential.default, covers="exponential_, gumbel_softmax")
 def exponential(x: Tensor, lambd: float = 1) -> Tensor:
     return (_exponential(x) / lambd).to(x.dtype)
 
 
-@draw(aten.geometric.default, covers="geometric_")
+@random_operator(aten.geometric.default, covers="geometric_")
 def geometric(x: Tensor, p: float) -> Tensor:
     return (_exponential(x) / -math.log1p(-p)).ceil().to(x.dtype)
 
 
-@draw(aten.cauchy.default, covers="cauchy_")
+@random_operator(aten.cauchy.default, covers="cauchy_")
 def cauchy(x: Tensor, median: float = 0, sigma: float = 1) -> Tensor:
     return (((_uniform(x.shape, x.device) - 0.5) * math.pi).tan() * sigma + median).to(x.dtype)
 
 
-@draw(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor, covers="bernoulli")
+@random_operator(
+    aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor, covers="bernoulli"
+)
 def bernoulli(x: Tensor, p: Any = None) -> Tensor:
     return (_uniform(x.shape, x.device) < (x if p is None else p)).to(x.dtype)
 
 
-@draw(aten.native_dropout.default, covers="dropout while training")
+@random_operator(aten.native_dropout.default, covers="dropout while training")
 def dropout(x: Tensor, p: float, train: bool | None) -> Any:
     if train is False:
         return NotImplemented
@@ -133,7 +135,7 @@ def dropout(x: Tensor, p: float, train: bool | None) -> Any:
     return x * is_kept * (1 / (1 - p) if p < 1 else 0), is_kept
 
 
-@draw(aten.randint.low, covers="randint")
+@random_operator(aten.randint.low, covers="randint")
 def randint(
     low: Any, high: Any, size: Sequence[Any], dtype: Any = None, device: Any = None, **_: object
 ) -> Any:
@@ -143,12 +145,12 @@ def randint(
     return (bits % (high - low) + low).to(dtype or torch.int64)
 
 
-@draw(aten.randint.default, covers="randint")
+@random_operator(aten.randint.default, covers="randint")
 def randint_from_zero(high: Any, size: Sequence[Any], **options: Any) -> Any:
     return randint(0, high, size, **options)
 
 
-@draw(
+@random_operator(
     aten.randint_like.default,
     aten.randint_like.low_dtype,
     aten.random.to,
@@ -162,12 +164,12 @@ def randint_like(x: Tensor, *ends: Any, dtype: Any = None, device: Any = None, *
     return randint(low, high, x.shape, dtype or x.dtype, device or x.device)
 
 
-@draw(aten.randperm.default, covers="randperm")
+@random_operator(aten.randperm.default, covers="randperm")
 def randperm(n: Any, dtype: Any = None, device: Any = None, **_: object) -> Tensor:
     return _uniform([n], device).argsort(stable=True).to(dtype or torch.int64)
 
 
-@draw(aten.multinomial.default, covers="multinomial")
+@random_operator(aten.multinomial.default, covers="multinomial")
 def multinomial(weights: Tensor, num_samples: Any, replacement: bool = False) -> Tensor:
     if not replacement or (isinstance(num_samples, int) and num_samples == 1):
         # A race in which each class arrives at the rate of its weight.

@@ -98,7 +98,8 @@ def _needs_statistics(node: Node) -> bool:
 
 
 def _is_in_an_engine(node: Node) -> bool:
-    excluded = getattr(DYNAMO_CONVERTERS.compilation_settings, "torch_executed_ops", ())
+    settings = DYNAMO_CONVERTERS.compilation_settings
+    excluded = settings.torch_executed_ops if settings else ()
     name = ConverterRegistry.qualified_name_or_str(node.target)
     return node in DYNAMO_CONVERTERS and name not in excluded
 

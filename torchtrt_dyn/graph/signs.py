@@ -106,7 +106,9 @@ def _last_searched(node: Node) -> Any:
 
 def _constant(node: Node) -> Any:
     """Only what was folded, and only where no refit can bring other values."""
-    is_final = getattr(DYNAMO_CONVERTERS.compilation_settings, "immutable_weights", True)
+    is_final = (
+        not (settings := DYNAMO_CONVERTERS.compilation_settings) or settings.immutable_weights
+    )
     if is_final and str(node.target).startswith("_frozen"):
         return operator.attrgetter(str(node.target))(node.graph.owning_module)
     return None

@@ -91,7 +91,7 @@ def _neutral(how: Reduce, dtype: torch.dtype) -> Number:
 def _by_plugin(
     net: Builder, how: Reduce, rows: Tensor, slots: Tensor, count: Size
 ) -> tuple[Tensor, Tensor]:
-    """It checks no position, so stray rows go to a spare slot."""
+    """It checks no position, so out-of-bounds rows go to a spare slot."""
     n, width = rows.shape
     net.require(less(maximum(n, count + 1) * width, 2**31), "the plugin counts in 32 bits")
     column = net.unsqueeze(net.cast(slots, torch.int64), 1)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..intercepting import Args, Func, Intercepting, Kwargs
+from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 
 # Up to this many coordinates, torchvision tells classes apart by moving their boxes apart.
 MOST_SHIFTED = {"cpu": 4000, "cuda": 100_000}
@@ -16,6 +16,8 @@ class SuppressingAsOnCuda(Intercepting):
 
     def intercept(self, func: Func, args: Args, kwargs: Kwargs) -> Any:
         is_nms = getattr(func, "__name__", "") in ("nms", "nms.default")
+        if is_nms:
+            args, kwargs = by_position(["dets", "scores"], args, kwargs)
         if is_nms and args[0].is_cpu and args[0].dtype == torch.float16:
             args = args[0].float(), args[1].float(), *args[2:]
         return func(*args, **kwargs)

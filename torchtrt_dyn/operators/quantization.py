@@ -1,4 +1,4 @@
-"""Quantization as TensorRT has it. `lowering/` writes each library's own operators with these."""
+"""Quantization as TensorRT has it. A pass writes each library's own operators with these."""
 
 import torch
 from torch import Tensor

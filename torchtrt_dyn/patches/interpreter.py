@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .._compat import pytree
+from .._compat import member_since, pytree
 from ..compiler.interface import KEY
 from ..dispatch.bridge import Bridge
 
@@ -14,7 +14,7 @@ def finish_network(
 ) -> Any:
     node = interpreter.ctx.current_node = interpreter.module.graph.output_node()
     outputs = stock(interpreter, target, Bridge.of(interpreter.ctx).finish(node, args), kwargs)
-    if getattr(interpreter, "_user_output_binding_names", None) is None:
+    if member_since((2, 14), interpreter, "_user_output_binding_names") is None:
         keys = [getattr(x, "meta", {}).get(KEY) for x in pytree.tree_leaves(node.args)]
         _rename_outputs(interpreter, keys)
     return outputs
@@ -33,7 +33,7 @@ def _rename_outputs(interpreter: Any, keys: list[str | None]) -> None:
         taken.add(new[name])
     for index, name in enumerate(old):
         net.get_output(index).name = interpreter._output_names[index] = new[name]
-    if aliased := getattr(interpreter, "_aliased_io", None):
+    if aliased := member_since((2, 14), interpreter, "_aliased_io"):
         interpreter._aliased_io = {new[name]: source for name, source in aliased.items()}
 
 

@@ -12,7 +12,7 @@ from ..graph.nodes import cannot_cross_engines
 
 def find_converter(stock: Callable[..., Any], registry: Any, node: Any) -> Any:
     is_call = isinstance(node, Node) and node.op == "call_function"
-    truncate_double = getattr(registry.compilation_settings, "truncate_double", False)
+    truncate_double = bool((settings := registry.compilation_settings) and settings.truncate_double)
     if is_call and is_left_to_pytorch(node, truncate_double):
         raise KeyError(node.target)
     return stock(registry, node)

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from .._compat import PythonPrinter, int_oo, torch_tensorrt
+from .._compat import PythonPrinter, int_oo, member_since, torch_tensorrt
 from ..graph.nodes import counted, expression_of, symbol_names, traced
 from ..graph.programs import shape_env_of
 from .intervals import Profile, Span, hull
@@ -93,10 +93,11 @@ def spans_of(spec: object) -> list[tuple[Span, ...]]:
 def profiles_of(spec: Any) -> list[list[Span]]:
     """What each profile of an `Input` asks of each axis."""
     ends = ("min_shape", "opt_shape", "max_shape")
+    several = isinstance(spec, torch_tensorrt.Input) and member_since((2, 14), spec, "profiles")
     whole = spec.shape if isinstance(spec.shape, dict) else dict.fromkeys(ends, spec.shape)
     return [
         [Span(*map(int, span)) for span in zip(*(profile[end] for end in ends), strict=True)]
-        for profile in getattr(spec, "profiles", None) or [whole]
+        for profile in several or [whole]
     ]
 
 

@@ -30,6 +30,7 @@ KERNELS: dict[Any, Any] = dict.fromkeys(
 def reading_blocks_by_axis() -> AbstractContextManager[object]:
     """torchao's operators call this function again each time that their shapes are inferred."""
     torchao: Any = sys.modules.get("torchao.quantization.quant_primitives")
+    # Many libraries import torchao, so a release without the function must not stop their models.
     if not (stock := getattr(torchao, "_get_reduction_params", None)):
         return nullcontext()
     return patch.object(torchao, "_get_reduction_params", partial(_blocks_by_axis, stock))

@@ -1,6 +1,6 @@
 """Lining up two lists of steps, as `diff` lines up two texts, and sharing what they have in common.
 
-Any pairing gives the right answer, because a shared step takes each operand from the way that is
+Any pairing gives the right answer, because a shared step takes each operand from the trace that is
 being taken. A better pairing only leaves less under a condition.
 """
 
@@ -27,7 +27,7 @@ _TO_A_SHAPE = {aten.expand, aten.view, aten._unsafe_view, aten.reshape, aten._re
 
 class Merger:
     def __init__(self, trace: int, here: Region, later: Region) -> None:
-        """`here` is the region of way number `way`, and `later` that of the ways after it."""
+        """`here` is the region of one trace, and `later` that of the traces after it."""
         self._trace, self._here, self._later = trace, here, later
         self._steps: list[Step] = []
         self._merged: dict[Step, Step] = {}
@@ -95,7 +95,7 @@ class Merger:
         return self._joins[x, y]
 
     def _with_no_choice(self, x: Step, y: Step) -> Step | None:
-        """If one way only pads or crops what the other has, the other does so too, by nothing."""
+        """If one trace only pads or crops what the other has, the other does so too, by nothing."""
         if x is y:
             return x
         for step, is_ours in ((x, True), (y, False)):

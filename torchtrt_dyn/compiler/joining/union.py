@@ -1,4 +1,4 @@
-"""One graph for all the ways through a model."""
+"""One graph for all the traces of a model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from .writing import Writer
 
 
 def union(first: GraphModule, traces: Sequence[Specialization]) -> GraphModule:
-    """At each size it takes the first of `ways` that is right there. Raises `CannotShare`."""
+    """At each size it takes the first of `traces` that is right there. Raises `CannotShare`."""
     sizes = traces[0].sizes
     traces = [replace(trace, region=in_short(trace.region, sizes)) for trace in traces]
     reader = Reader(sizes)

@@ -19,7 +19,7 @@ _MARGINS = (0, *(2**power for power in range(16)))
 
 
 def untaken_sizes(traces: Sequence[Specialization], trace: int, steps: Collection[Step]) -> Point:
-    """The least at which `steps`, the way's own, run. With none, it gets the call's sizes."""
+    """The least at which `steps`, the trace's own, run. With none, it gets the call's sizes."""
     sizes = traces[0].sizes
     if trace == 0 and traces[0].runs_at_any_size:
         elsewhere = (least_in(other.region, sizes) for other in traces[1:])

@@ -1,4 +1,4 @@
-"""Writing merged steps back into a graph, with a choice around what only some ways need.
+"""Writing merged steps back into a graph, with a choice around what only some traces need.
 
 The side that is not taken also runs, so it is given the least sizes that it is right for.
 """
@@ -216,7 +216,7 @@ def _is_choice(shapes: Iterable[Iterable[sympy.Expr]]) -> bool:
 def _behind(
     roots: Sequence[Step], traces: Traces, stops: Callable[[Step], bool] = lambda step: False
 ) -> Iterable[Step]:
-    """The steps that any of `ways` needs for `roots`."""
+    """The steps that any of `traces` needs for `roots`."""
     found, pending = set(), list(roots)
     while pending:
         if (step := pending.pop()) not in found and not stops(step):

@@ -54,6 +54,12 @@ def _on_each_part(op: Any, *args: Any, **kwargs: Any) -> Parts:
     return Parts(op(*part("real"), **kwargs), op(*part("imag"), **kwargs))
 
 
+def _linear(op: Any, x: Any, *args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
+    """A sum's `dtype` is that in which it takes its operand."""
+    x = to_dtype(x, dtype)
+    return op(x, *args, **kwargs) if _is_real(x) else _on_each_part(op, x, *args, **kwargs)
+
+
 _LINEAR = """
 alias.default clone.default detach.default expand.default flip.default gather.default index.Tensor
 index_select.default mean.default mean.dim neg.default permute.default repeat.default
@@ -63,7 +69,7 @@ slice_scatter.default select_scatter.default index_put.default cumsum.default
 """
 for _packet, _overload in (name.split(".") for name in _LINEAR.split()):
     _op = getattr(getattr(aten, _packet), _overload)
-    FORMULAS[_op] = partial(_on_each_part, _op)
+    FORMULAS[_op] = partial(_linear, _op)
 
 formula(aten.view_as_complex.default)(lambda x: Parts(x[..., 0], x[..., 1]))
 formula(aten.view_as_real.default)(lambda x: torch.stack(list(x), -1))
@@ -85,13 +91,13 @@ def pad(x: Parts, amounts: Sequence[int], value: Any = 0) -> Parts:
 
 
 @formula(aten.full.default, aten.full_like.default)
-def full(like: Any, value: Any, device: Any = None, dtype: Any = None, **_: Any) -> Parts:
-    dtype = dtype or (like.real.dtype if isinstance(like, Parts) else torch.float32)
-    size, device = (
-        (like.real.shape, like.real.device) if isinstance(like, Parts) else (like, device)
-    )
-    size = getattr(size, "shape", size)
-    return _on_each_part(torch.full, size, _parts(value), dtype=dtype.to_real(), device=device)
+def full(like: Any, value: Any, device: Any = None, dtype: Any = None, **_: Any) -> Any:
+    like = like.real if isinstance(like, Parts) else like
+    if isinstance(like, Tensor):
+        like, device, dtype = like.shape, device or like.device, dtype or like.dtype.to_complex()
+    dtype = dtype or torch.complex64
+    parts = _on_each_part(torch.full, like, _parts(value), dtype=dtype.to_real(), device=device)
+    return parts if dtype.is_complex else parts.real
 
 
 @formula(aten.copy.default)

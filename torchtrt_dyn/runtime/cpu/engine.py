@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, conversion, trt
+from ..._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, conversion, member_since, trt
 from ...errors import EngineError
 from ..gpus import able_to_run, aim_at
 from .dying_builder import build_apart
@@ -37,7 +37,7 @@ class CpuEngine(torch.nn.Module):
         interpreter._construct_trt_network_def()
         config = interpreter._populate_trt_builder_config()
         self.gpus = able_to_run(interpreter.ctx.net, gpus)
-        if IS_RTX and (gpus or not getattr(settings, "target_compute_capabilities", None)):
+        if IS_RTX and (gpus or not member_since((2, 15), settings, "target_compute_capabilities")):
             aim_at(config, self.gpus)  # 2.15 would build for the GPU of this machine.
         with tensorrt_errors() as errors:
             build = (
@@ -51,7 +51,9 @@ class CpuEngine(torch.nn.Module):
             )
         if plan is None:
             raise EngineError(f"TensorRT could not build the engine: {'; '.join(errors)}")
-        if interpreter.ctx.requires_output_allocator and getattr(interpreter, "_aliased_io", None):
+        if interpreter.ctx.requires_output_allocator and member_since(
+            (2, 14), interpreter, "_aliased_io"
+        ):
             raise EngineError("the runtime cannot alias an output that it allocates on demand")
         self._profile: int | None = 0
         self.serialized_engine = bytes(plan)

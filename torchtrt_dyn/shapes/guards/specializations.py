@@ -14,7 +14,7 @@ from .violations import find_violations, region_of
 
 @dataclass
 class Specialization:
-    """One way through a model."""
+    """One trace of a model, and the sizes at which it is right."""
 
     graph: Graph
     sizes: InputSizes

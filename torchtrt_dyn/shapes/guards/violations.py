@@ -93,7 +93,7 @@ class Violation:
         advice = "Write it without the assumption, or narrow the range."
         if frame and self.guard.origin is Origin.BRANCH:
             place = f"{Path(frame.filename).name}:{frame.lineno}"
-            advice += f" If both ways give one answer, pass waive=[{place!r}]."
+            advice += f" If both sides give one answer, pass waive=[{place!r}]."
         return advice
 
     def as_blocker(self) -> Blocker:
@@ -216,7 +216,7 @@ def guards_hold_at_opt(graph: Graph, sizes: InputSizes, violations: Iterable[Vio
 
 
 def _may_matter(guard: Guard) -> bool:
-    """With `a != b`, an operator only declines a short cut: its general way holds there too."""
+    """With `a != b`, an operator only declines a short cut: its general path holds there too."""
     is_general_way = guard.origin is Origin.OPERATOR and isinstance(guard.condition, sympy.Ne)
     return guard.origin is not Origin.LAYOUT and not is_general_way
 
