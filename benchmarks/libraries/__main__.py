@@ -18,7 +18,7 @@ from torchtrt_dyn.runtime.gpus import default_device
 
 from ..processes import Job, in_own_processes
 from .architectures import names
-from .survey import NO_MODEL, ROUTES, Finding, TraceMetadata, measure
+from .survey import NO_MODEL, ROUTES, Finding, Record, measure
 
 _PAGE = Path(__file__).parents[2] / "docs" / "tables" / "libraries.md"
 
@@ -35,7 +35,7 @@ def main() -> int:
     options = parser.parse_args()
     if not options.record.parent.is_dir() or options.record.is_dir():
         parser.error(f"cannot write {str(options.record)!r}")
-    record, listed = TraceMetadata(options.record), names()
+    record, listed = Record(options.record), names()
     if not (chosen := [name for name in listed if re.search(options.only, name)]):
         parser.error(f"no architecture matches {options.only!r}")
 

@@ -79,7 +79,7 @@ def measure(name: str, route: str, most_seconds: int) -> Finding:
     return Finding(name, route, **figures, cause=cause, seconds=round(time.process_time() - start))
 
 
-class TraceMetadata:
+class Record:
     """A line for each finding, written as it comes. The last for a name and a route counts."""
 
     def __init__(self, path: Path) -> None:

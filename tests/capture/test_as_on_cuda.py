@@ -46,7 +46,7 @@ def test_a_way_that_needs_a_real_gpu_is_told_of(caplog):
 
     with caplog.at_level(logging.WARNING):
         assert check(fn).ok
-    assert "its way on the CPU" in caplog.text and "no fast kernel" in caplog.text
+    assert "its path on the CPU" in caplog.text and "no fast kernel" in caplog.text
 
 
 def casts(x):

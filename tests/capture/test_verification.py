@@ -130,6 +130,20 @@ def by_its_own_generator(self, x):
     return x * self.rng.random()  # Here.
 
 
+CALLS = [0]
+
+
+def in_a_global(self, x):
+    CALLS[0] += 1
+    return x * CALLS[0]  # Here.
+
+
+def of_the_first_values(self, x):
+    if self.first is None:
+        self.first = x.mean()  # Here.
+    return x - self.first
+
+
 def by_identity(self, x):
     x = x.sin()
     return x * (2 + hasattr(x.shape[0], "node"))  # Here.
@@ -140,8 +154,9 @@ CANNOT = {
     in_an_array: lambda: {"calls": np.zeros(1)},
     much_later: lambda: {"calls": np.zeros(1)},
     of_another_size: lambda: {"first": None},
+    of_the_first_values: lambda: {"first": None},
     by_its_own_generator: lambda: {"rng": np.random.default_rng(0)},
-    **dict.fromkeys((seeded, by_python, by_numpy, by_identity), dict),
+    **dict.fromkeys((in_a_global, seeded, by_python, by_numpy, by_identity), dict),
 }
 
 

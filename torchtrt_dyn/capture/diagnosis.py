@@ -9,18 +9,74 @@ from typing import Any
 import torch
 
 from .._compat import pytree
+from ..errors import UsageError
 from ..graph import frames
 from ..graph.nodes import source_line
 from ..intercepting import Args, Func, Intercepting, Kwargs
 from .calls import Call
-from .runners import SEED, GraphRunner, running
+from .eager import Eager, SeededCall, generator_states
+from .runners import GraphRunner, running
+from .snapshot import Change
+
+
+def lost_write(eager: Eager, change: Change, history: Sequence[SeededCall]) -> UsageError:
+    def has_changed() -> bool:
+        return any(other.key == change.key for other in change.holder.changes())
+
+    eager.restart()
+    line = _first_line_after_which(lambda: eager.replay(history), has_changed)
+    place = f" at {line}" if line else "."
+    return UsageError(
+        f"An engine cannot keep the model's write to self.{change.path}{place}\n"
+        "It keeps only a tensor that exists before the first call, and keeps its shape."
+    )
+
+
+def lost_randomness(eager: Eager, history: Sequence[SeededCall]) -> UsageError | None:
+    *earlier, (call, seed) = history
+    eager.replay(earlier)
+    with running(eager.device, seed):
+        before = generator_states(), torch.initial_seed()
+        line = _first_line_after_which(
+            lambda: eager.forward(call.copied_to(eager.device)),
+            lambda: (generator_states(), torch.initial_seed()) != before,
+        )
+    if line is None:
+        return None
+    return UsageError(
+        f"An engine cannot seed a generator, or draw from Python's or NumPy's, as at {line}\n"
+        "Draw with torch.rand or its like, or pass the numbers as an input."
+    )
+
+
+def line_of_the_first_difference(
+    eager: Eager, graph: GraphRunner, history: Sequence[SeededCall]
+) -> str | None:
+    """That of the first tensor that eager computes and the graph does not, or else the reverse."""
+    *earlier, last = history
+    noting, ours = _Noting(), dict[object, str | None]()
+
+    def noted(call: Call) -> list[Any]:
+        with noting:
+            return eager.forward(call)
+
+    eager.replay(earlier)
+    eager.results_of(noted, *last)
+    eager.restart()
+    for call in earlier if eager.state else ():
+        eager.results_of(graph, *call)
+    graph.on_result = lambda node, result: _note(ours, result, lambda: source_line(node))
+    eager.results_of(graph, *last)
+    sides = (noting.lines, ours), (ours, noting.lines)
+    unmatched = (line for own, other in sides for key, line in own.items() if key not in other)
+    return next(filter(None, unmatched), None)
 
 
 class _Found(BaseException):
     """No `except Exception` of the model's stops it."""
 
 
-def first_line_after_which(
+def _first_line_after_which(
     run: Callable[[], object], has_happened: Callable[[], bool]
 ) -> str | None:
     lines: list[FrameSummary] = []
@@ -46,31 +102,6 @@ def first_line_after_which(
     finally:
         sys.settrace(previous)
     return None
-
-
-def line_of_the_first_difference(
-    eager: Callable[[Call], object],
-    graph: GraphRunner,
-    calls: Sequence[Call],
-    device: torch.device,
-    restore: Callable[[], None],
-) -> str | None:
-    """That of the first tensor that eager computes and the graph does not, or else the reverse."""
-    theirs, ours = _Noting(), dict[object, str | None]()
-    graph.on_result = lambda node, result: _note(ours, result, lambda: source_line(node))
-    for run, mode in ((eager, theirs), (graph, torch.no_grad())):
-        restore()
-        for number, call in enumerate(calls):
-            call = call.copied_to(device)
-            with running(device, SEED + number), mode:
-                run(call)
-    unmatched = (
-        line
-        for a, b in ((theirs.lines, ours), (ours, theirs.lines))
-        for key, line in a.items()
-        if key not in b
-    )
-    return next(filter(None, unmatched), None)
 
 
 class _Noting(Intercepting):

@@ -103,9 +103,12 @@ def example_of(spec: Any, shape: Sequence[int], generator: torch.Generator | Non
 
 
 def varied(x: torch.Tensor, seed: int | None) -> torch.Tensor:
-    """Real values, changed a little. Integers stay, because they may be positions or sizes."""
-    is_free = seed and x.is_floating_point() and x.itemsize > 1 and x.layout == torch.strided
-    return x * (1 - 1 / (2 + (seed or 0))) + 1 / (7 + (seed or 0)) if is_free else x
+    """A user's own values, changed a little. Integers only change places."""
+    if not seed or x.layout != torch.strided or (x.is_floating_point() and x.itemsize == 1):
+        return x
+    if x.is_floating_point():
+        return x * (1 - 1 / (2 + seed)) + 1 / (7 + seed)
+    return x.roll(seed, -1) if x.ndim and x.dtype.is_signed else x
 
 
 def _untouched_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Running a model, and the graph that was captured from it, in the same way."""
+"""Running a captured graph, under the same conditions as the model that it is compared with."""
 
 import random
 import warnings
@@ -12,9 +12,7 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 
 from .._compat import TorchDispatchMode, pytree
-from .adapters.caches import forget_saved_work
 from .calls import Call
-from .cuda_autocast import autocasting_as_on_cuda
 from .views_or_copies import without_writes
 
 aten = torch.ops.aten
@@ -23,14 +21,13 @@ _READING_AT = {aten.embedding, aten.index, aten.index_select, aten.gather, aten.
 _READING_AT |= {aten.index_put, aten.index_put_, aten.index_copy, aten.index_copy_}
 _READING_AT |= {aten.scatter, aten.scatter_, aten.scatter_add, aten.scatter_add_, aten.index_add}
 
-# Not one that a model would set for itself.
-SEED = 0x5EED_2027
+_FIRST_SEED = 0x5EED_2027  # Not one that a model would set for itself.
 
 
 @contextmanager
 def running(device: torch.device, seed: int) -> Iterator[None]:
     """With the kernels that a trace records, and the same random numbers for either side."""
-    random.seed(seed)
+    random.seed(seed := _FIRST_SEED + seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     with ExitStack() as stack:
@@ -64,14 +61,6 @@ class CheckingIndices(TorchDispatchMode):
             with suppress(NotImplementedError):
                 func(*copies[0], **copies[1])
         return func(*args, **kwargs or {})
-
-
-def run_eager(model: torch.nn.Module, device: torch.device, call: Call) -> list[Any]:
-    forget_saved_work(model)
-    with ExitStack() as stack:
-        if device.type == "cpu":
-            stack.enter_context(autocasting_as_on_cuda())
-        return pytree.tree_leaves(model(*call.args, **call.kwargs))
 
 
 class GraphRunner(Interpreter):

@@ -89,6 +89,18 @@ class Change(NamedTuple):
     def path(self) -> str:
         return self.holder.path_of(self.key)
 
+    def numbers(self) -> list[bytes]:
+        """Those in the new value or, unless that is an attribute's, in its whole container."""
+        pending = [self.new if self.holder.has_attributes else self.holder.now()]
+        found, seen = [], set()
+        while pending:
+            if isinstance(x := pending.pop(), int | float | bytes | np.ndarray | np.generic):
+                found.append(np.asarray(x).tobytes())
+            elif issubclass(type(x), (*_CONTAINERS, tuple)) and id(x) not in seen:
+                seen.add(id(x))
+                pending += _items(x).values()
+        return found
+
     def undo(self) -> None:
         if not self.holder.has_attributes:
             self.holder.restore()

@@ -1,4 +1,4 @@
-"""The two random operators that TensorRT has. Stock's converters draw once, and keep that as a constant."""
+"""TensorRT's two random operators. Stock's converters draw once, and keep that as a constant."""
 
 from collections.abc import Sequence
 
