@@ -1,5 +1,6 @@
 """Whatever a model does, its capture gives eager's answers, or an error names the line."""
 
+import dataclasses
 import functools
 import inspect
 import random
@@ -65,6 +66,7 @@ def padded_and_written(x):
         case("a comment", beside_a_comment, "b,2"),
         case("digits", lambda x: x * len(str(x.shape[0])), "n,2", ranges={"n": (8, 9, 11)}),
         case("last digit", lambda x: x * (1 + str(x.shape[0]).endswith("5")), "n,2"),
+        case("in a set", lambda x: x * (2 if x.shape[0] in {3, 5} else 3), "n,2"),
         case("parsed", lambda x: x * int(f"{x.shape[0]}"), "n,2"),
         *(
             case(f"{fn.__name__} from {opt}", fn, "b,w", ranges={"w": (4, opt, 7)})
@@ -144,6 +146,10 @@ def of_the_first_values(self, x):
     return x - self.first
 
 
+def only_at_large_sizes(self, x):
+    return x * (2 if (x.shape[0] > 5) is True else 3)  # Here.
+
+
 def by_identity(self, x):
     x = x.sin()
     return x * (2 + hasattr(x.shape[0], "node"))  # Here.
@@ -156,7 +162,9 @@ CANNOT = {
     of_another_size: lambda: {"first": None},
     of_the_first_values: lambda: {"first": None},
     by_its_own_generator: lambda: {"rng": np.random.default_rng(0)},
-    **dict.fromkeys((in_a_global, seeded, by_python, by_numpy, by_identity), dict),
+    **dict.fromkeys(
+        (in_a_global, seeded, by_python, by_numpy, only_at_large_sizes, by_identity), dict
+    ),
 }
 
 
@@ -188,6 +196,16 @@ def delayed(self, x):
     return out + x
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: torch.Tensor
+
+
+def in_slots(self, x):
+    self.held.total = self.held.total + x
+    return self.held.total * 2
+
+
 class Sharing(nn.Module):
     def __init__(self):
         super().__init__()
@@ -212,8 +230,9 @@ def zeros():
         lambda: Remembering(swapped, last=zeros()),
         lambda: Remembering(delayed, last=zeros(), older=zeros()),
         Sharing,
+        lambda: Remembering(in_slots, held=Slotted(zeros())),
     ],
-    ids=["swapped", "delayed", "a shared list"],
+    ids=["swapped", "delayed", "a shared list", "slots"],
 )
 def test_state_is_kept(make):
     eager = make()

@@ -49,21 +49,22 @@ def fixed(size: Any, caller: FrameType) -> object:
 
 @contextmanager
 def writing_sizes_as(number: Callable[[Any, FrameType], object]) -> Iterator[None]:
-    """Where `number` gives None, the text of a size is its formula."""
+    """Where `number` gives None, the text of a size is its formula, and it has no hash."""
 
-    def written(formula: Callable[[Any], str], method: str) -> Callable[..., str]:
-        def write(size: Any, *options: Any) -> str:
+    def written(symbolic: Callable[[Any], Any], method: str) -> Callable[..., Any]:
+        def write(size: Any, *options: Any) -> Any:
             caller = sys._getframe(1)
             is_asked = size.node.hint is not None and frames.is_the_models(
                 caller.f_code.co_filename
             )
             plain = number(size, caller) if is_asked else None
-            return formula(size) if plain is None else str(getattr(plain, method)(*options))
+            return symbolic(size) if plain is None else getattr(plain, method)(*options)
 
         return write
 
     with ExitStack() as stack:
         for kind in (torch.SymInt, torch.SymFloat):
             methods = {m: written(kind.__repr__, m) for m in ("__repr__", "__str__", "__format__")}
+            methods["__hash__"] = written(kind.__hash__, "__hash__")
             stack.enter_context(patch.multiple(kind, **methods))  # type: ignore[call-overload]
         yield

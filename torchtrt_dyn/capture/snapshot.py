@@ -5,9 +5,10 @@ import random
 import re
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from inspect import ismemberdescriptor
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -37,6 +38,35 @@ _OPAQUE: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] =
     ),
     torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
 }
+
+
+class _Slots(MutableMapping[str, Any]):
+    """The attributes of an object that has no dict for them."""
+
+    def __init__(self, owner: object, names: list[str]) -> None:
+        self._owner, self._names = owner, names
+
+    def __getitem__(self, name: str) -> Any:
+        if not hasattr(self._owner, name):
+            raise KeyError(name)
+        return getattr(self._owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        object.__setattr__(self._owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        object.__delattr__(self._owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._names if hasattr(self._owner, name))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _slots_of(kind: type) -> list[str]:
+    own = (base for base in kind.__mro__ if "__slots__" in vars(base))
+    return [name for base in own for name, x in vars(base).items() if ismemberdescriptor(x)]
 
 
 @dataclass(eq=False)
@@ -70,10 +100,10 @@ class Holder:
             self.opaque[1](self.value, self.items[None])
             return
         # A subclass may forbid these, or do more in them.
-        kind = next(kind for kind in _CONTAINERS if isinstance(self.value, kind))
+        kind = next(kind for kind in (*_CONTAINERS, _Slots) if isinstance(self.value, kind))
         kind.clear(self.value)
         for key, item in self.items.items():
-            if issubclass(kind, dict):
+            if issubclass(kind, MutableMapping):
                 kind.__setitem__(self.value, key, item)
             else:
                 (kind.add if kind is set else kind.append)(self.value, item)
@@ -120,14 +150,18 @@ class Snapshot:
         self.holders: dict[int, Holder] = {}
         self.tensors: dict[str, torch.Tensor] = {}  # Each under a name that is an identifier.
         self._pending = deque[tuple[str, Any]](model.named_modules())
+        slots: dict[int, _Slots] = {}
         while self._pending:
             path, owner = self._pending.popleft()
             for kind in _REGISTERED if isinstance(owner, torch.nn.Module) else ():
                 self._visit_attributes(vars(owner).get(kind), path, is_registered=True)
-            self._visit_attributes(vars(owner), path, is_registered=False)
+            self._visit_attributes(getattr(owner, "__dict__", None), path, is_registered=False)
+            if id(owner) not in slots and (names := _slots_of(type(owner))):
+                slots[id(owner)] = _Slots(owner, names)
+                self._visit_attributes(slots[id(owner)], path, is_registered=False)
 
     def _visit_attributes(self, names: Any, path: str, is_registered: bool) -> None:
-        if isinstance(names, dict) and id(names) not in self.holders:
+        if isinstance(names, dict | _Slots) and id(names) not in self.holders:
             holder = self.holders[id(names)] = Holder(names, path, True, is_registered)
             for key, value in holder.items.items():
                 if key not in _PYTORCHS_OWN:
@@ -226,7 +260,7 @@ def _bits(x: torch.Tensor) -> torch.Tensor:
 
 
 def _items(container: Any) -> dict[Any, Any]:
-    if isinstance(container, dict):
+    if isinstance(container, dict | _Slots):
         return dict(container.items())
     return {x: x for x in container} if isinstance(container, set) else dict(enumerate(container))
 
@@ -244,7 +278,8 @@ def _has_equal_content(a: Any, b: Any) -> bool:
 def _is_the_models(value: object) -> bool:
     if isinstance(value, torch.nn.Module | SimpleNamespace):
         return True
-    if isinstance(value, type) or not isinstance(getattr(value, "__dict__", None), dict):
+    has_attributes = isinstance(getattr(value, "__dict__", None), dict) or _slots_of(type(value))
+    if isinstance(value, type) or not has_attributes:
         return False
     module = sys.modules.get(type(value).__module__)
     is_built_in = type(value).__module__ in sys.builtin_module_names

@@ -56,7 +56,7 @@ class Liberty(Enum):
 
     ADAPTERS = "the pack's forms of library functions"
     PADDING_BRANCHES = "taking each branch on a remainder"
-    TEXT = "a formula for the text of a size"
+    TEXT = "a formula for the text of a size, and no hash"
     CONVERSIONS = "an int(), float() and len() that keep a size symbolic"
     LAYOUTS = "the example's choices between a view and a copy"
 

@@ -53,6 +53,9 @@ class TrialSizes:
             needed += islice(self._distinct(found), _MOST_OF_A_KIND)
         others = [self._in(region, near) for region in self.regions for near in (opt, larger)]
         needed += [point for point in others if point and not self.is_costly(point)]
+        halved = ({s: span.max >> n for s, span in self._sizes.spans.items()} for n in range(32))
+        large = (self._in(anywhere, near) for near in halved)
+        needed += islice((point for point in large if point and not self.is_costly(point)), 1)
         return sorted(filter(self.fits, self._distinct(needed)), key=self.cost)
 
     def cost(self, point: Point) -> int:
