@@ -64,6 +64,54 @@ def test_cache_key_tells_converters_and_arguments_apart():
     assert cache_key(left) == ours
 
 
+def test_cache_key_has_the_bodies_of_loops_and_the_shapes_of_weights():
+    def looping(step):
+        start = torch.tensor(0)
+        return lambda x: torch.while_loop(
+            lambda i, x: i < 3, lambda i, x: (i + 1, step(x)), (start, x)
+        )[1]
+
+    def adding(weight):
+        return lambda x: x + weight
+
+    assert cache_key(looping(torch.sin)) != cache_key(looping(torch.cos))
+    assert cache_key(adding(torch.rand(5))) != cache_key(adding(torch.rand(2, 1)))
+    assert cache_key(adding(torch.rand(5))) == cache_key(adding(torch.rand(5)))
+
+
+def test_a_size_outside_the_range_is_named():
+    with compiling(DEVICE):
+        module = torchtrt_dyn.compile(Model().to(DEVICE), IMAGES, **SETTINGS)
+    with pytest.raises(RuntimeError, match=r"x\.shape\[3\] = 25: its range is 8\.\.24"):
+        module(torch.rand(2, 2, 8, 25, device=DEVICE))
+
+
+class Total(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.zeros(1, device=DEVICE)
+
+    def forward(self, x):
+        self.total = self.total + x.sum()
+        return x + self.total
+
+
+def test_state_is_kept_where_pytorch_runs_all_and_no_cuda_graph_may_lose_it():
+    inputs = [ranged((2, 3, 9))]
+    with compiling(DEVICE):
+        small = torchtrt_dyn.compile(Total(), inputs)
+        split = torchtrt_dyn.compile(
+            Total(), inputs, **SETTINGS, torch_executed_ops={torch.ops.aten.add.Tensor}
+        )
+    for module in (small, split):
+        assert [module(torch.ones(2, device=DEVICE))[0].item() for _ in range(3)] == [3, 5, 7]
+    with (
+        pytest.raises(ValueError, match="corrupt the state"),
+        torch_tensorrt.runtime.enable_cudagraphs(split),
+    ):
+        pass
+
+
 def network(model, compile=torchtrt_dyn.compile):
     with compiling(CPU) as result:
         compile(model, inputs=IMAGES, **SETTINGS)
@@ -80,7 +128,7 @@ def test_compiling_twice_gives_the_same_network():
 
 @thorough_only
 def test_network_does_not_depend_on_the_process():
-    code = "from tests.pipeline.test_lifecycle import *; print(wiring(network(Model())))"
+    code = "from tests.compiler.test_lifecycle import *; print(wiring(network(Model())))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1] == str(wiring(network(Model())))
 

@@ -94,5 +94,5 @@ def test_a_card_with_no_name_is_the_current_one(monkeypatch):
         gpus.parse("sm_61")
     monkeypatch.setattr(gpus, "_present", lambda: [61])
     assert gpus.parse("sm_61") == [61]
-    config = gpus.aim_at_an_unnamed_card(BUILDER.create_builder_config)
+    config = gpus.aim_at_this_card(BUILDER.create_builder_config)
     assert config.get_compute_capability(0) == trt.ComputeCapability.CURRENT

@@ -1,5 +1,7 @@
 """transformers' own caches, unmodified."""
 
+import copy
+
 import pytest
 import torch
 import transformers
@@ -75,6 +77,25 @@ def test_a_dynamic_cache_goes_in_and_comes_out():
     logits = [report.run(input_ids=ids[:, i : i + 2], past_key_values=cache).logits for i in (4, 6)]
     assert cache.get_seq_length() == 8
     assert_same(torch.cat(logits, 1), model(ids[:, :8]).logits[:, 4:], 1e-4)
+
+
+def test_a_copy_of_a_compiled_decoder_with_many_layers_grows_the_callers_cache():
+    class Appending(torch.nn.Module):
+        def forward(self, x, cache):
+            for number in range(12):
+                x = cache.update(x, x, number)[0].mean(2, keepdim=True)
+            return x, cache
+
+    def filled(length):
+        rows = torch.ones(1, 1, length, 2, device=DEVICE)
+        return rows[:, :, :1], transformers.DynamicCache([(rows + n, rows - n) for n in range(12)])
+
+    with compiling(DEVICE):
+        module = torchtrt_dyn.compile(Appending(), samples=[filled(2), filled(5)], **SETTINGS)
+    engines = {id(x): x for x in module.children()}  # A copy shares them, as stock's does.
+    x, cache = filled(3)
+    assert_same(copy.deepcopy(module, engines)(x, cache)[0], Appending()(*filled(3))[0], 1e-5)
+    assert cache.get_seq_length() == 4
 
 
 def test_generate_under_torch_compile_builds_a_bounded_number_of_engines():

@@ -20,7 +20,9 @@ from ..errors import UsageError
 from ..graph.programs import moved
 from ..runtime import gpus as named_gpus
 from ..runtime.gpus import default_device
+from ..shapes.input_sizes import Point
 from . import causes, display
+from .batching import largest_batch
 from .building import Build, compile_past_blockers
 from .culprit import find_culprit
 from .reference import Reference, copy_of
@@ -141,7 +143,10 @@ def check_program(
         report.tolerance = tolerance = tolerance or Tolerance.of(program, device, settings)
         reference = Reference(eager, program, device, report.state.paths)
         trial = Trial(built.module, report.state, reference, program, samples, tolerance, device)
-        _compare(report, trial, samples, on_step)
+        agreed = _compare(report, trial, samples, on_step)
+        if agreed and report.ok and not report.state:
+            given = program, samples, reference, device, agreed[0], tolerance.relative
+            report.largest_batch = largest_batch(*given)
         if trial.wrong_calls and report.plans:
             on_step("Looking for the operator that differs")
             report.reset()
@@ -157,7 +162,8 @@ def check_program(
 
 def _compare(
     report: Report, trial: Trial, samples: Samples, on_step: Callable[[str], object]
-) -> None:
+) -> list[Point]:
+    """Returns the sizes at which the engine agrees with eager, the least first."""
     witnesses = {b: samples.around(b._point) for b in report.blockers if b._point}
     points, outcomes = samples.points(witnesses.values()), []
     for number, call in enumerate(samples.of_the_user):
@@ -182,6 +188,7 @@ def _compare(
         report.notes.append(_GIVE_SAMPLES)
     elif agreed and trial.ignores_its_inputs():
         report.notes.append(_IGNORES_ITS_INPUTS)
+    return agreed
 
 
 def _device(gpus: Sequence[int]) -> torch.device:

@@ -34,6 +34,9 @@ def _obstacles(interpreter: Any) -> Iterator[str]:
             yield _placed(_LAYERS[layer.type.name], nodes.get(name[1]) if name else None)
     if ctx.requires_output_allocator and not causes:  # A stock converter asked for it.
         yield _LAYERS["NON_ZERO"]
+    for tensor in map(ctx.net.get_input, range(ctx.net.num_inputs)):
+        if tensor.is_shape_tensor:
+            yield f"the integer input {tensor.name}, whose first value a graph would replay"
     if ctx.compilation_settings.enable_weight_streaming:
         yield "weights that are streamed"
 

@@ -28,7 +28,7 @@ def check_new_folder(path: Path) -> None:
     with _explaining(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise UsageError(f"Cannot write {str(path)!r}: it exists, and is no empty folder.")
-        _check_parent(path)
+        _check_parent(_first_missing(path))
 
 
 def _check_parent(path: Path) -> None:
@@ -52,11 +52,19 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
 
 
 def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
-    with _draft_beside(path) as draft:
+    """With those of its parents that are missing."""
+    top = _first_missing(path)
+    with _draft_beside(top) as draft:
         for name, content in contents.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-        os.replace(draft, _followed(path))
+            file = draft / _followed(path).relative_to(top) / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        os.replace(draft, top)
+
+
+def _first_missing(path: Path) -> Path:
+    path = _followed(path)
+    return next((parent for parent in path.parents[::-1] if not parent.exists()), path)
 
 
 def _followed(path: Path) -> Path:

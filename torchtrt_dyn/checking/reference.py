@@ -53,7 +53,10 @@ def _copies(value: object, modules: Mapping[int, Any]) -> bool:
 def _module_of(program: ExportedProgram, device: torch.device) -> torch.nn.Module:
     """Each call goes to a trace that is right for its sizes."""
     sizes, metadata = sizes_and_metadata(program)
-    modules = [without_checks(moved(p, device)).module() for p in (program, *metadata.others)]
+    modules = [
+        without_checks(moved(p, device)).module(check_guards=False)
+        for p in (program, *metadata.others)
+    ]
     if not metadata.others:
         return modules[0]
     regions = [trace.region for trace in specializations_in(program, sizes, metadata)]

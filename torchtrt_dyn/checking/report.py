@@ -48,6 +48,7 @@ class Report:
     runs: list[tuple[dict[str, list[int] | int], Outcome]] = field(default_factory=list)
     culprit: Culprit | None = None
     notes: list[str] = field(default_factory=list)
+    largest_batch: int = 0  # That a server may make of several calls.
 
     @classmethod
     def of(cls, device: torch.device, gpus: Sequence[int], *blockers: Blocker) -> "Report":
@@ -123,7 +124,8 @@ class Report:
         """Write a model folder for Triton Inference Server, on the terms of `save_engine`.
 
         Args:
-            folder: A new folder in a model repository. Its name is the model's.
+            folder: A new folder in a model repository, which is made too if it is missing.
+                Its name is the model's.
         """
         self._refuse_to_ship()
         for carried in (carried for carried in self.built.carried if carried.aliased):
@@ -132,7 +134,7 @@ class Report:
                 "Write it with save_engine, and run it as examples/run_plan.py does."
             )
         files.check_new_folder(target := _as_path(folder))
-        text = triton.configuration(*self._interface())
+        text = triton.configuration(*self._interface(), self.largest_batch)
         contents = {"config.pbtxt": text.encode(), "1/model.plan": self.plans[0]}
         contents |= {"model.state.pt": self._first_values()} if self.state.first_values else {}
         files.write_folder(target, contents)

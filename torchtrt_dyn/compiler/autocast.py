@@ -61,7 +61,7 @@ def _beyond_the_threshold(program: ExportedProgram, settings: Any) -> set[Node]:
     """The nodes that take or give a large value, for some batch of the calibration data."""
     if settings.autocast_calibration_dataloader is None:
         return set()
-    module = without_checks(program).module()
+    module = without_checks(program).module(check_guards=False)
     measuring = _Measuring(module, settings.autocast_max_output_threshold)
     inputs = [traced(node) for node in module.graph.find_nodes(op="placeholder")]
     with torch.no_grad():

@@ -44,6 +44,7 @@ def decomposed(program: ExportedProgram, settings: Any) -> GraphModule:
             return _node_by_node(program.module(check_guards=False), table)
         except NeedsWholeTrace as reason:
             log.info("The whole program is traced again, because %s.", reason)
+        program._guards_code, program._example_inputs = [], None  # Or it would check its inputs.
         module: GraphModule = program.run_decompositions(table).module(check_guards=False)
         return module
 

@@ -14,11 +14,13 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.graph import CodeGen
 
+from .. import switch
 from .._compat import (
     RELEASE,
     compile_module,
     interpret_module_to_result,
     prepare_inputs,
+    torch_tensorrt,
     unset_fake_temporarily,
 )
 from ..capture.adapters.caches import caches_as_lists
@@ -50,6 +52,11 @@ def compile_program(
     observer: Observer | None = None,
 ) -> torch.nn.Module:
     """`args` and `kwargs` hold an example or an `Input` for each tensor."""
+    if not switch.is_on():
+        args, kwargs = caches_as_lists((args, kwargs))
+        return torch_tensorrt.dynamo.compile(
+            program, arg_inputs=args, kwarg_inputs=kwargs, **settings
+        )  # type: ignore[no-any-return]
     return build(read_program(program, args, kwargs, settings, observer))
 
 

@@ -28,19 +28,19 @@ def as_the_model_is_called(
     compiled.recompile()
     if compilation.metadata and hasattr(compilation.codegen, "pytree_info"):
         if (input_check := InputCheck(compilation.codegen, sizes, compilation.refused)).can_refuse:
-            _before_each_call(input_check, compiled)
+            _hook(GraphModule.register_forward_pre_hook, input_check, compiled)
         if writes:
             hook = RefusingOverlaps(places_of_inputs(compilation.codegen), writes.inputs)
-            _before_each_call(hook, compiled)
+            _hook(GraphModule.register_forward_pre_hook, hook, compiled)
         if takes_a_cache(compilation.codegen.pytree_info.in_spec):
-            compiled.register_forward_hook(hand_caches_back, with_kwargs=True)
+            _hook(GraphModule.register_forward_hook, hand_caches_back, compiled)
     return compiled
 
 
-def _before_each_call(hook: Any, compiled: GraphModule) -> None:
-    compiled.register_forward_pre_hook(hook, with_kwargs=True)
-    again = partial(GraphModule.register_forward_pre_hook, hook=hook, with_kwargs=True)
-    compiled._register_deepcopy_hook(again)  # A graph module's copy has no hooks of its own.
+def _hook(register: Any, hook: Any, compiled: GraphModule) -> None:
+    register(compiled, hook, with_kwargs=True)
+    # A graph module's copy has no hooks of its own.
+    compiled._register_deepcopy_hook(partial(register, hook=hook, with_kwargs=True))
 
 
 def name_outputs(compilation: Compilation, writes: Writes) -> None:

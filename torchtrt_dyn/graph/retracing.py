@@ -105,7 +105,7 @@ def call_of(node: Any, operands: Mapping[Node, Any]) -> Any:
     return node.target(*args, **kwargs)
 
 
-def outline(node: Any, places: Mapping[Node, int]) -> Hashable:
+def outline(node: Any, places: Mapping[Node, int]) -> tuple[Any, str]:
     """What a node does, given a number for each node that it reads."""
     return node.target, repr(map_arg((node.args, node.kwargs), lambda x: f"%{places[x]}"))
 

@@ -7,7 +7,8 @@ from ..capture import cuda_autocast, scopes
 from ..capture.plain import export_plainly
 from ..compiler import backend, entry_points, interface, profiles, settings, status
 from ..dispatch import subgraphs
-from ..runtime.gpus import aim_at_an_unnamed_card
+from ..runtime.cuda_graphs import refuse_unsafe_capture
+from ..runtime.gpus import aim_at_this_card
 from . import engine_cache, interpreter, other_releases, partitioning, saving
 from .patch import Patch
 
@@ -75,9 +76,11 @@ PATCHES = [
     Patch(f"{_DYNAMO}.conversion.converter_utils:_LOGGER.warning", interpreter.warn_of_news,
           "Stock warns of each float or condition that it cannot describe in a layer's name."),
     Patch(f"{_DYNAMO}._engine_cache:BaseEngineCache.get_hash", engine_cache.hash_with_converters,
-          "Stock's key has neither the converters nor the operators' arguments."),
-    Patch(f"{_INTERPRETER}:TRTInterpreter._populate_trt_builder_config", aim_at_an_unnamed_card,
-          "TensorRT-RTX builds only for cards that it names, and sm_90 is none."),
+          "Stock's key lacks the converters, arguments, loop bodies and shapes of weights."),
+    Patch("torch_tensorrt.runtime._cudagraphs:get_cuda_graph_module", refuse_unsafe_capture,
+          "A CUDA graph would write to copies of the inputs, or replay an old integer."),
+    Patch(f"{_INTERPRETER}:TRTInterpreter._populate_trt_builder_config", aim_at_this_card,
+          "By itself, TensorRT-RTX builds neither for sm_75 nor for sm_90."),
 
     Patch(f"{_INTERPRETER}:TRTInterpreter.call_function", other_releases.call_with_node,
           "A converter is not told which node it converts.", before=(2, 14)),

@@ -89,9 +89,10 @@ def aim_at(config: trt.IBuilderConfig, gpus: list[int]) -> None:
             raise UsageError(f"TensorRT-RTX refuses sm_{number} as a target. Its log says why.")
 
 
-def aim_at_an_unnamed_card(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Left alone, TensorRT-RTX builds for the cards that it names."""
+def aim_at_this_card(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Left alone, TensorRT-RTX builds for the cards that it names, but for the 20-series."""
     config = stock(*args, **kwargs)
-    if IS_RTX and not config.num_compute_capabilities and not set(_present()) <= set(_named()):
+    covered = {number for number in _named() if number >= _OLDEST_BY_DEFAULT}
+    if IS_RTX and not config.num_compute_capabilities and not set(_present()) <= covered:
         aim_at(config, _present())
     return config

@@ -1,7 +1,8 @@
 """Reading a call's sizes before any engine sees them: to refuse them, or to choose an engine.
 
 An engine's own assertions stay, for its plan. But their messages reach only TensorRT's log, and
-Torch-TensorRT's Python runtime does not notice that one has failed.
+Torch-TensorRT's Python runtime does not notice that one has failed, nor that a size is outside
+the profile.
 """
 
 from collections.abc import Mapping, Sequence
@@ -40,12 +41,14 @@ class InputCheck:
             (sizes.axes.index(axis), axis.expr, text) for axis, text in relations(sizes).items()
         ]
         self._guards = [(v.holds, v.refusal) for v in violations if v.is_enforced]
+        sources = {sizes.axes.index(axis): axis for axis in sizes.sources.values()}
+        self._ranges = [{i: sizes.ends(x, p) for i, x in sources.items()} for p in sizes.profiles]
         self._regions = list(regions)
         self._seen: dict[tuple[int, ...], int] = {}
 
     @property
     def can_refuse(self) -> bool:
-        return bool(self._relations or self._guards)
+        return bool(self._axes)
 
     def __call__(self, module: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if not torch.compiler.is_compiling():  # Saving traces the module.
@@ -62,6 +65,15 @@ class InputCheck:
         return number
 
     def _admit(self, lengths: Sequence[int]) -> int:
+        misfits = [
+            [(i, low, high) for i, (low, high) in ends.items() if not low <= lengths[i] <= high]
+            for ends in self._ranges
+        ]
+        if all(misfits):
+            i, low, high = min(misfits, key=len)[0]
+            raise EngineError(
+                f"The engine refuses {self._names[i]} = {lengths[i]}: its range is {low}..{high}."
+            )
         point = {s: (lengths[i] - offset) // k for s, (i, k, offset) in self._sources.items()}
         broken = [text for i, expr, text in self._relations if expr.xreplace(point) != lengths[i]]
         broken += [text for holds, text in self._guards if not holds_at(holds, point)]

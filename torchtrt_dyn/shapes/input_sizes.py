@@ -184,8 +184,10 @@ class InputSizes:
         """Every size at its "min", "opt" or "max"."""
         return {symbol: getattr(span, end) for symbol, span in (profile or self.spans).items()}
 
-    def ends(self, axis: Axis) -> tuple[int, int]:
-        low, high = sorted(int(axis.expr.xreplace(self.point(end))) for end in ("min", "max"))
+    def ends(self, axis: Axis, profile: Profile | None = None) -> tuple[int, int]:
+        low, high = sorted(
+            int(axis.expr.xreplace(self.point(end, profile))) for end in ("min", "max")
+        )
         return max(low, 0), high  # Export may tie an axis to `7 - width`.
 
     def lengths(self, point: Point) -> dict[str, int]:
