@@ -13,7 +13,7 @@ from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking import display, files
 from torchtrt_dyn.cli.commands import quiet
 
-from . import building, decoding, precision, routes, running, tables
+from . import building, decoding, host, precision, routes, running, tables
 
 PARTS = {
     part.__name__: part
@@ -24,6 +24,7 @@ PARTS = {
         building.models,
         routes.routes,
         decoding.decoding,
+        host.host,
         precision.precision,
         precision.half_models,
         running.bandwidth,

@@ -14,6 +14,7 @@ from testbed.rows import DEVICE, SETTINGS, ranged
 from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.capture.request import Request
 from torchtrt_dyn.errors import summary
+from torchtrt_dyn.runtime.cpu.engine import engine_of
 
 from . import onnx_route
 from .attempts import side
@@ -75,7 +76,7 @@ def _step(route: str, length: int) -> dict[str, Any]:
     if DEVICE.type == "cuda":
         speed = 1000 / timed(module, args[0][:, :1], *args[1:]).median
         return _figures(cost, None) | {"tokens a second": speed}
-    return _figures(cost, sum(_copied(x._context.net, length) for x in parts.engines))
+    return _figures(cost, sum(_copied(engine_of(x).network._net, length) for x in parts.engines))
 
 
 def _figures(cost: Any, copied: int | None) -> dict[str, Any]:

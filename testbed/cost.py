@@ -16,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 from torchtrt_dyn._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, torch_tensorrt, trt
-from torchtrt_dyn.runtime.cpu import engine
+from torchtrt_dyn.runtime.cpu import builder as cpu_builder
 
 # These entries of the log compute sizes or order streams on the host.
 _NOT_KERNELS = {"shape_call", "signal", "wait", "NoOp", "Constant", "reshape"}
@@ -100,7 +100,9 @@ def measuring(reads_log: bool = True) -> Iterator[Cost]:
         watched("build_serialized_network"),
         # Its log and its time would stay in the other process.
         patch.object(
-            engine, "build_apart", lambda builder, *args: builder.build_serialized_network(*args)
+            cpu_builder,
+            "build_apart",
+            lambda builder, *args: builder.build_serialized_network(*args),
         ),
         nullcontext() if IS_RTX else watched("build_engine_with_config"),
     ):

@@ -13,6 +13,7 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -26,7 +27,7 @@ from torchtrt_dyn.cli.commands import quiet
 from torchtrt_dyn.network.natives import installed
 from torchtrt_dyn.runtime import gpus as named_gpus
 
-from . import textures
+from . import textures, uses
 from .acceptance import ACCEPTANCE
 from .assumptions import ASSUMPTIONS
 from .computing import COMPUTING
@@ -134,26 +135,6 @@ def integer_argument():
     assert result.engines and not result.left_to_pytorch
 
 
-def save_and_load():
-    model, x = Function(lambda x: F.pixel_unshuffle(x, 2) + 1), torch.rand(1, 2, 4, 12)
-    spec, multiple_of = ranged(1, 2, 4, (4, 8, 16)), {"inputs[0].shape[3]": 2}
-    engine = _engine(model.fn, spec, multiple_of=multiple_of)
-    example, shapes = torch.rand(1, 2, 4, 8, device=DEVICE), torch.export.ShapesCollection()
-    shapes[example] = {3: 2 * torch.export.Dim("half", min=2, max=8)}
-    # Nested as the compiled module's own arguments are, which are not the model's.
-    nested = shapes.dynamic_shapes(engine, (example,))
-    assert list(nested.values()) == [shapes[example]], nested
-    with tempfile.TemporaryDirectory() as folder:
-        if DEVICE == CPU:  # Saving an engine needs CUDA.
-            program = torchtrt_dyn.export(model, [spec], multiple_of=multiple_of)
-            torch.export.save(program, f"{folder}/model.pt2")
-        else:
-            given = {"arg_inputs": [example], "dynamic_shapes": tuple(nested.values())}
-            torch_tensorrt.save(engine, f"{folder}/model.pt2", **given)
-        loaded = torch.export.load(f"{folder}/model.pt2").module()
-    assert_same(loaded(x.to(DEVICE)).cpu(), model(x))
-
-
 def cuda_graphs():
     """What the report says of capture must hold. What becomes of a loop is only noted."""
     found, x = {}, torch.rand(6, 2, 3, device=DEVICE)
@@ -244,11 +225,13 @@ def steps(weights=None):
         failed_condition_on_values,
         empty_output,
         integer_argument,
-        save_and_load,
         plan_with_no_pack,
         cuda_graphs,
     ):
         yield step.__name__.replace("_", " "), step
+    for kind, use in product(uses.KINDS, uses.USES):
+        if uses.is_possible(kind, use):
+            yield f"{kind}: {use}", partial(uses.assert_answers, kind, use)
     parts = "latency_of_cases", "rivals", "bandwidth"  # Stock and Inductor, ONNX, and a copy.
     yield "speed", partial(speed, *parts, "--only=circular_2d|im2col|SqueezeNet")
     yield "pretrained", partial(pretrained, weights)

@@ -6,8 +6,8 @@ from torchtrt_dyn._compat import ConversionContext, torch_tensorrt, trt
 from torchtrt_dyn._importing import answering_device_queries
 from torchtrt_dyn.network.dtypes import TO_TENSORRT
 from torchtrt_dyn.network.layers import Layers
+from torchtrt_dyn.runtime.cpu.context import refuse_misfits
 from torchtrt_dyn.runtime.cpu.network import Network
-from torchtrt_dyn.runtime.cpu.runtime import bound_inputs
 
 BUILDER = trt.Builder(torch_tensorrt.logging.TRT_LOGGER)
 
@@ -33,7 +33,8 @@ class Bare(Layers):
         """What the CPU evaluation computes for `tensor`."""
         self.ctx.net.mark_output(self.add("identity", tensor))
         network = Network(self.ctx.net, self.ctx.weight_refit_map)
-        return network.evaluate(bound_inputs(network.inputs, self.specs, inputs, 0))[-1]
+        refuse_misfits(network.inputs, self.specs, inputs)
+        return network.evaluate(inputs)[-1]
 
     def computed_by_tensorrt(self, tensor, offset=2**30):
         """What TensorRT computes for a shape tensor: given as a size, it shows in a shape."""

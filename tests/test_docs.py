@@ -10,6 +10,7 @@ import torch
 
 import torchtrt_dyn
 from testbed.engines import compiling
+from testbed.refitting import as_with_a_gpu
 from testbed.rows import CPU, DEVICE
 from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.checking.report import Report
@@ -27,6 +28,7 @@ def as_if_on_a_gpu(code):
     stack = ExitStack()
     if DEVICE == CPU and ".cuda()" in code:
         stack.enter_context(compiling(CPU))
+        stack.enter_context(as_with_a_gpu())
         for kind in (torch.Tensor, torch.nn.Module):
             stack.enter_context(patch.object(kind, "cuda", lambda self: self))
     return stack
@@ -51,10 +53,12 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     [
         *map(vars(torchtrt_dyn).get, ["export", "compile", "check", "converter", "disabled"]),
         torchtrt_dyn.enforce_guards,
+        torchtrt_dyn.load,
         Report.run,
     ],
 )
-def test_a_docstrings_example_runs(function):
+def test_a_docstrings_example_runs(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {"torch": torch, "torchtrt_dyn": torchtrt_dyn, "torch_tensorrt": torch_tensorrt}
     names["__name__"] = "example"
     example = doctest.DocTestParser().get_doctest(function.__doc__, names, "example", None, 0)

@@ -1,11 +1,12 @@
 import json
 
-from testbed import on_gpu
+from testbed import on_gpu, uses
 from testbed.assumptions import ASSUMPTIONS
 
 
-def test_every_step_runs(tmp_path):
+def test_every_step_runs(tmp_path, monkeypatch):
     """With no GPU this is a rehearsal: the engines are evaluated, and the timings skip."""
+    monkeypatch.setattr(uses, "KINDS", {"state": uses.KINDS["state"]})  # test_uses has the others.
     with open(tmp_path / "gpu.jsonl", "w") as log:
         failures = on_gpu.gather(log, seconds=3600)
     _, *results = map(json.loads, (tmp_path / "gpu.jsonl").read_text().splitlines())

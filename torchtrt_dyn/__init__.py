@@ -8,6 +8,7 @@ from .errors import ConversionError, GuardWarning
 from .network.builder import CLAMP, FILL, REFLECT, STRICT, WRAP, Builder
 from .network.tensor import Tensor
 from .patches.table import for_this_installation
+from .runtime.plans import load
 from .shapes.dim import Dim, Size, always_equal, maximum, minimum
 from .shapes.guards.enforcement import enforce_guards
 from .switch import disabled
@@ -32,6 +33,7 @@ __all__ = [
     "enforce_guards",
     "export",
     "functional",
+    "load",
     "maximum",
     "minimum",
 ]

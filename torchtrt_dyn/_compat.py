@@ -33,6 +33,7 @@ with importing(), explaining_moved_names():
     from torch._export.serde import serialize as serde
     from torch._export.utils import _detect_fake_mode_from_gm, apply_runtime_assertion_pass
     from torch._export.utils import _is_preservable_cia_op as is_preservable_composite
+    from torch._export.verifier import TrainingIRVerifier
     from torch._functorch.aot_autograd import aot_export_joint_simple
     from torch._guards import CompileContext, TracingContext, detect_fake_mode
     from torch._library.custom_ops import CustomOpDef
@@ -94,6 +95,7 @@ with importing(), explaining_moved_names():
     from torch.utils._sympy.value_ranges import SymPyValueRangeAnalysis, ValueRanges
     from torch_tensorrt.dynamo import _compiler as compiler
     from torch_tensorrt.dynamo import _defaults as stock_defaults
+    from torch_tensorrt.dynamo import utils as stock_utils
     from torch_tensorrt.dynamo._compiler import compile_module, interpret_module_to_result
     from torch_tensorrt.dynamo._engine_cache import DiskEngineCache
     from torch_tensorrt.dynamo.backend import backends
@@ -151,6 +153,7 @@ if RELEASE >= (2, 15):
         filter_decomposition_table = compiler.filter_decomposition_table
 if RELEASE >= (2, 14):
     verified(compiler.__name__, "_binding_name_specs _resolve_pytree_binding_names")
+verified(stock_utils.__name__, "get_torch_inputs check_output_equal")
 verified(compiler.__name__, "get_flat_args_with_check")
 verified(backends.__name__, "repair_input_aliasing remove_detach prepare_inputs")
 
@@ -163,7 +166,6 @@ TORCHVISION: Any = (
 
 # Earlier runtimes bind an empty output to null, pass an integer at rank 0, and ignore a failed run.
 REPORTS_FAILED_RUNS = BINDS_EMPTY_OUTPUTS = BINDS_INTEGERS_AT_THEIR_RANK = RELEASE >= (2, 15)
-RETURNS_SIZES_AS_NUMBERS = RELEASE >= (2, 15)
 
 # Plain TensorRT and earlier releases take every int8 or fp8 tensor for a quantized one.
 MOVES_INT8_AND_FP8 = IS_RTX and Version(trt.__version__) >= Version("1.5")

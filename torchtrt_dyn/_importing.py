@@ -50,7 +50,15 @@ def importing() -> Iterator[None]:
         if not torch.cuda.is_available():
             stack.enter_context(answering_device_queries())
             stack.enter_context(_without_stderr())
+            stack.enter_context(_without_the_cpp_runtime())
         yield
+
+
+def _without_the_cpp_runtime() -> AbstractContextManager[object]:
+    """It needs a GPU. Torch-TensorRT takes its Python runtime if it finds no such library."""
+    is_file = os.path.isfile
+    libraries = "libtorchtrt.so", "libtorchtrt_runtime.so", "torchtrt.dll", "torchtrt_runtime.dll"
+    return patch("os.path.isfile", lambda path: not str(path).endswith(libraries) and is_file(path))
 
 
 @contextmanager

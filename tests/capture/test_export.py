@@ -8,6 +8,7 @@ from testbed.models import to_multiple
 from testbed.rows import CPU, DEVICE, SETTINGS, Function, answer_or_error, assert_same, ranged
 from torchtrt_dyn import GuardWarning
 from torchtrt_dyn._compat import torch_tensorrt
+from torchtrt_dyn.runtime.cpu.engine import engine_of
 
 pytestmark = pytest.mark.filterwarnings("error::torchtrt_dyn.GuardWarning")
 
@@ -21,7 +22,7 @@ class Masked(torch.nn.Module):
 
 def profiles(result):
     (engine,) = result.engines
-    return [spec.shape for spec in engine.input_specs]
+    return [spec.shape for spec in engine_of(engine).input_specs]
 
 
 @pytest.mark.parametrize("through", ["compile", "export", "stock"])

@@ -1,6 +1,5 @@
 """The rest of an engine's life: the cache, refit, saving, and building again."""
 
-import contextlib
 import subprocess
 import sys
 from unittest.mock import patch
@@ -12,11 +11,12 @@ import torch.nn.functional as F
 import torchtrt_dyn
 from testbed.engines import compiling
 from testbed.models import to_multiple
-from testbed.rows import CPU, DEVICE, SETTINGS, Function, assert_same, ranged
+from testbed.rows import CPU, DEVICE, SETTINGS, Function, ranged
 from torchtrt_dyn._compat import compiler, torch_tensorrt
 from torchtrt_dyn.patches import engine_cache
+from torchtrt_dyn.runtime.cpu.engine import engine_of
 
-from ..harness import gpu_only, thorough_only
+from ..harness import thorough_only
 
 IMAGES = [ranged((1, 2, 3), 2, (8, 16, 24), (8, 16, 24))]
 
@@ -115,7 +115,7 @@ def test_state_is_kept_where_pytorch_runs_all_and_no_cuda_graph_may_lose_it():
 def network(model, compile=torchtrt_dyn.compile):
     with compiling(CPU) as result:
         compile(model, inputs=IMAGES, **SETTINGS)
-    return result.engines[0].network
+    return engine_of(result.engines[0]).network
 
 
 def wiring(built):
@@ -149,41 +149,6 @@ def test_network_needs_no_plugin():
 
 def image():
     return torch.rand(3, 2, 10, 13, device=DEVICE)
-
-
-@gpu_only
-def test_refit_on_a_gpu():
-    module = torchtrt_dyn.compile(Model(0).cuda(), IMAGES, **SETTINGS, immutable_weights=False)
-    new, x = Model(1).cuda(), image()
-    program = torchtrt_dyn.export(new, IMAGES)
-    module = torch_tensorrt.dynamo.refit_module_weights(module, program, program.example_inputs[0])
-    assert_same(module(x), new(x), 1e-4)
-
-
-@gpu_only
-def test_cache_on_a_gpu(tmp_path):
-    model, x = Function(lambda x: F.pad(x, (0, -x.shape[-1] % 4))), image()
-    caching = {
-        "cache_built_engines": True,
-        "reuse_cached_engines": True,
-        "immutable_weights": False,
-    }
-    for block in (torchtrt_dyn.disabled, contextlib.nullcontext, contextlib.nullcontext):
-        program = torchtrt_dyn.export(model, IMAGES)
-        with block():
-            module = torch_tensorrt.dynamo.compile(
-                program, IMAGES, engine_cache_dir=str(tmp_path), **caching, **SETTINGS
-            )
-    assert len(list(tmp_path.iterdir())) == 2
-    assert_same(module(x), model(x))
-
-
-@gpu_only
-def test_saved_engine_runs_without_the_pack(tmp_path):
-    model, x = Model().cuda(), image()
-    module = torchtrt_dyn.compile(model, IMAGES, **SETTINGS)
-    torch_tensorrt.save(module, str(tmp_path / "model.pt2"), retrace=False)
-    assert_loads_without_the_pack(tmp_path, x, model(x), "import torch_tensorrt")
 
 
 def test_saved_program_runs_without_the_pack(tmp_path):

@@ -7,6 +7,7 @@ from torch import nn
 from testbed.cost import measuring
 from testbed.engines import compiling
 from testbed.rows import CPU, DEVICE, SETTINGS, assert_same
+from torchtrt_dyn.runtime.cpu.engine import engine_of
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def test_marked_range_is_the_profile_and_a_guard_inside_compiles_again(built):
     for n in (9, 12, 5, 40):
         torch._dynamo.mark_dynamic(x := torch.rand(n), 0, min=5, max=40)
         assert_same(engine(x), fn(x))
-    shapes = [one.input_specs[0].shape for one in built.engines]
+    shapes = [engine_of(one).input_specs[0].shape for one in built.engines]
     assert [(s["min_shape"], s["max_shape"]) for s in shapes] == [((5,), (40,))] * 2
 
 
@@ -141,7 +142,7 @@ def test_an_axis_is_no_input_of_its_own(built):
         return nn.functional.pad(x, (0, -x.shape[-1] % 4))
 
     assert_same(for_tensorrt(fn, dynamic=True)(x := image()), fn(x))
-    assert DEVICE != CPU or len(built.engines[0].input_specs) == 1
+    assert DEVICE != CPU or len(engine_of(built.engines[0]).input_specs) == 1
 
 
 def test_a_buffer_that_is_assigned_to_itself_causes_no_new_build(built):

@@ -9,7 +9,7 @@ import torchtrt_dyn
 from testbed.engines import compiling
 from testbed.rows import DEVICE, SETTINGS, Function, assert_same, ranged
 from torchtrt_dyn._compat import REPORTS_FAILED_RUNS
-from torchtrt_dyn.checking import building as survey
+from torchtrt_dyn.checking import building
 from torchtrt_dyn.errors import EngineError
 from torchtrt_dyn.runtime.cpu.layers import EVALUATORS
 from torchtrt_dyn.runtime.cpu.network import Network
@@ -101,7 +101,7 @@ def test_a_module_from_inference_mode_runs_outside_it(ignoring_failures):
 
 
 @pytest.mark.skipif(DEVICE.type == "cuda", reason="a GPU's order of layers cannot be chosen")
-def test_a_receipt_that_is_written_before_the_failure_is_void(monkeypatch):
+def test_a_status_that_is_written_before_the_failure_is_void(monkeypatch):
     fn, refused = STOPPING["masked_scatter"]
     module, _ = compiled(fn)
     assertion = EVALUATORS["ASSERTION"]
@@ -118,13 +118,13 @@ def test_a_receipt_that_is_written_before_the_failure_is_void(monkeypatch):
     ],
     ids=["one value", "enough values", "positions"],
 )
-def test_an_engine_that_cannot_stop_takes_no_ticket(fn):
+def test_an_engine_that_cannot_stop_has_no_status_output(fn):
     module, parts = compiled(fn)
     assert not parts.engines[0].requires_output_allocator and not list(module.buffers())
 
 
-def test_a_report_runs_with_a_ticket_and_its_plan_takes_none(ignoring_failures, monkeypatch):
-    monkeypatch.setattr(survey, "_overlooks_a_stop", lambda device: True)
+def test_a_report_runs_with_a_status_output_and_its_plan_has_none(ignoring_failures, monkeypatch):
+    monkeypatch.setattr(building, "_overlooks_a_stop", lambda device: True)
     report = torchtrt_dyn.check(Function(first_three), INPUTS, samples=[TAKEN])
-    assert report.ok and "ticket" not in str(report)
+    assert report.ok and "number_of_this_call" not in str(report)
     assert_raises_and_recovers(report.run, first_three, -TAKEN)

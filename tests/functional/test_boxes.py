@@ -7,7 +7,7 @@ from testbed.models import rois_from
 from testbed.rows import assert_one_engine, assert_same, case
 from torchtrt_dyn.functional import crop_and_resize, multiscale_roi_align
 
-from ..harness import each, each_sampling, in_every_mode
+from ..harness import each, in_every_mode
 from . import references
 
 
@@ -75,9 +75,9 @@ def test_compiled(row, entry, shapes):
     assert_one_engine(row, entry, shapes)
 
 
-@each_sampling([replace(row, ranges={"k": (0, 3, 5)}) for row in ROWS[::4]], "inputs", "export")
-def test_no_box(row, entry):
-    assert_one_engine(row, entry).assert_matches_eager({"k": 0})
+@each([replace(row, ranges={"k": (0, 3, 5)}) for row in ROWS[::4]])
+def test_no_box(row):
+    assert_one_engine(row, "inputs").assert_matches_eager({"k": 0})
 
 
 def test_crop_of_the_whole_image_keeps_its_corners():

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from testbed.rows import DEVICE, case, compiled
 from torchtrt_dyn._compat import TRTInterpreter
-from torchtrt_dyn.errors import EngineError
+from torchtrt_dyn.errors import UsageError
 
 
 class Model(torch.nn.Module):
@@ -35,7 +35,7 @@ def weights(model, span):
 
     with (
         patch.object(TRTInterpreter, "_construct_trt_network_def", note_weights),
-        suppress(EngineError),  # The builder needs a GPU for an engine that can be refitted.
+        suppress(UsageError),  # The builder needs a GPU for an engine that can be refitted.
         compiled(row, "inputs", immutable_weights=False),
     ):
         pass

@@ -100,7 +100,7 @@ class Holder:
             self.opaque[1](self.value, self.items[None])
             return
         # A subclass may forbid these, or do more in them.
-        kind = next(kind for kind in (*_CONTAINERS, _Slots) if isinstance(self.value, kind))
+        kind: Any = next(kind for kind in (*_CONTAINERS, _Slots) if isinstance(self.value, kind))
         kind.clear(self.value)
         for key, item in self.items.items():
             if issubclass(kind, MutableMapping):

@@ -22,7 +22,8 @@ from ..errors import UsageError
 from ..graph.nodes import source_line
 from ..graph.programs import every_node
 from ..patches.watching import watching_builds, watching_converters
-from ..runtime.cpu.engine import tensorrt_errors
+from ..runtime.cpu.builder import tensorrt_errors
+from ..runtime.cpu.engine import engine_of
 from ..shapes.data_dependent import makes_a_data_dependent_size
 from . import causes
 from .cuda_graphs import obstacles_to_capture
@@ -106,7 +107,7 @@ def compile_past_blockers(
         else:
             left = [n for n in parts.left_to_pytorch if not has_crashed(n)]
             build.plans = [engine.serialized_engine for engine in parts.engines]
-            build.gpus = next((getattr(engine, "gpus", []) for engine in parts.engines), [])
+            build.gpus = next((list(x.gpus) for x in map(engine_of, parts.engines) if x), [])
             build.blockers = [
                 *crashes.values(),
                 *causes.left_to_pytorch(left),

@@ -55,7 +55,11 @@ class _Comparing(Interpreter):
         module: Any = next(iter(engine.converted)).graph.owning_module
         super().__init__(module)
         self._converted, self._allowed, self._found = engine.converted, allowed, found
+        self._attributes = engine.attributes
         self._values = engine.network.every_value(engine.bound(inputs))
+
+    def fetch_attr(self, target: str) -> Any:
+        return self._attributes[target]
 
     def run_node(self, n: Node) -> Any:
         try:

@@ -8,14 +8,15 @@ import torch
 
 from .._compat import pytree, trt
 from ..capture.calls import Call
-from ..runtime.cpu.engine import CpuEngine
+from ..runtime.cpu.engine import CpuEngine, engine_of
 
 
 def watch(compiled: Any, calls: Sequence[Call], look: Callable[[Any, Any], None]) -> None:
     """Make the calls, and show `look` each engine with its inputs before it runs."""
     with ExitStack() as stack, suppress(Exception):  # What cannot be run shows nothing.
-        for engine in (m for m in compiled.modules() if isinstance(m, CpuEngine)):
-            stack.enter_context(engine.register_forward_pre_hook(look))
+        for module in filter(engine_of, compiled.modules()):
+            hook = module.register_forward_pre_hook(lambda m, inputs: look(engine_of(m), inputs))
+            stack.enter_context(hook)
         for call in (call.copied_to(torch.device("cpu")) for call in calls):
             compiled(*call.args, **call.kwargs)
 

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from ..compile_lock import compile_lock
 from ..compiler.status import is_status_check
+from ..graph.copies import COPY, COPY_EACH
 from ..patches.no_gpu import building_for_cpu
 from ..runtime.input_check import Dispatcher
 from .signals import raising_on
@@ -19,7 +20,8 @@ from .signals import raising_on
 # These only name an engine's result, view it as complex numbers, or keep it as state.
 _FREE = (
     torch.clone,
-    torch.ops.aten.copy_.default,
+    COPY,
+    COPY_EACH,
     torch.ops.aten.detach.default,
     operator.getitem,
     operator.index,

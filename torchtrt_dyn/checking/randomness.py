@@ -1,7 +1,7 @@
 """Comparing a model that draws random numbers: the engine and eager PyTorch get the same ones."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,8 +9,10 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from .._compat import TorchDispatchMode
-from ..capture.comparison import Outcome, Verdict
+from ..capture.comparison import Outcome, Verdict, compare
 from ..decompositions.random import RANDOM_OPERATORS
+from ..runtime.cpu.layers.movement import GENERATOR
+from ..switch import setting
 
 aten = torch.ops.aten
 
@@ -36,10 +38,38 @@ class Randomness:
         graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
         self._is_random = any(_draws(node) for graph in graphs for node in graph.nodes)
         self._can_repeat = device.type == "cpu"
+        self._draws, self._reseeded = 0, 0
 
-    def repeated(self) -> AbstractContextManager[object]:
-        same: Any = _SameRandomNumbers
-        return same() if self._is_random and self._can_repeat else nullcontext()
+    @contextmanager
+    def repeated(self) -> Iterator[None]:
+        same = _SameRandomNumbers(self._generator)
+        with (
+            same if self._is_random and self._can_repeat else nullcontext(),
+            setting(GENERATOR, self._generator),
+        ):
+            yield
+
+    def _generator(self) -> torch.Generator:
+        self._draws += 1
+        return torch.Generator().manual_seed(int(self._draws == self._reseeded))
+
+    def shared_draws(self, engine: Callable[[], Any], eager: Callable[[], Any]) -> Outcome | None:
+        """Two tensors of one shape get the same numbers, so an engine could take them for one."""
+
+        def counted(run: Callable[[], Any], reseeded: int = 0) -> tuple[Any, int]:
+            self._draws, self._reseeded = 0, reseeded
+            try:
+                return run(), self._draws
+            finally:
+                self._reseeded = 0
+
+        if not (self._is_random and self._can_repeat):
+            return None
+        ours, (expected, eagers) = counted(engine)[1], counted(eager)
+        others = (counted(eager, number)[0] for number in range(1, eagers + 1) if ours < eagers)
+        needed = sum(compare(other, expected, 0).verdict is Verdict.DIFFERS for other in others)
+        detail = f"the results depend on {needed} random tensors, and the engine makes {ours}"
+        return Outcome(Verdict.DIFFERS, detail) if ours < needed else None
 
     def judged(self, outcome: Outcome) -> Outcome:
         if self._is_random and self._can_repeat and outcome.verdict is Verdict.AGREES:
@@ -67,6 +97,10 @@ class _SameRandomNumbers(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
+    def __init__(self, generator: Callable[[], torch.Generator]) -> None:
+        super().__init__()
+        self._generator = generator
+
     def __torch_dispatch__(
         self,
         func: Any,
@@ -81,7 +115,7 @@ class _SameRandomNumbers(TorchDispatchMode):
             if result is not NotImplemented:
                 return args[0].copy_(result) if func in _IN_PLACE else result
         if func in _PRIMITIVES:
-            return _PRIMITIVES[func](*args, **kwargs, generator=torch.Generator().manual_seed(0))
+            return _PRIMITIVES[func](*args, **kwargs, generator=self._generator())
         # What is left to PyTorch repeats too.
         if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()):
             torch.default_generator.manual_seed(0)

@@ -12,7 +12,7 @@ from rich.console import Group
 from rich.filesize import decimal
 from rich.text import Text
 
-from .._compat import IS_RTX, pytree, trt
+from .._compat import IS_RTX, pytree
 from ..blockers import Blocker
 from ..capture.comparison import Outcome, Verdict
 from ..errors import UsageError
@@ -26,7 +26,6 @@ from .state import State
 from .tolerance import Tolerance
 
 _COLORS = {Verdict.AGREES: "green", Verdict.NOT_VERIFIED: "yellow", Verdict.SKIPPED: "dim"}
-_TENSORRT = f"{'TensorRT-RTX' if IS_RTX else 'TensorRT'} {trt.__version__}"
 _ON_TURING = (
     "On sm_75, TensorRT-RTX runs no float32 matrix product, 3-D convolution or bfloat16, "
     "though its builder may take them. Use float16 there."
@@ -131,7 +130,7 @@ class Report:
         for carried in (carried for carried in self.built.carried if carried.aliased):
             raise UsageError(
                 f"Triton cannot serve this plan, because it updates {carried.input} in place. "
-                "Write it with save_engine, and run it as examples/run_plan.py does."
+                "Write it with save_engine, and run it with torchtrt_dyn.load."
             )
         files.check_new_folder(target := _as_path(folder))
         text = triton.configuration(*self._interface(), self.largest_batch)
@@ -154,7 +153,7 @@ class Report:
 
     def _plan_lines(self) -> list[str]:
         inputs, outputs = self._interface()
-        title = f"The plan is for {_TENSORRT}, on {', '.join(self.gpus)}."
+        title = f"The plan is for {named_gpus.TENSORRT}, on {', '.join(self.gpus)}."
         if not self.gpu and "sm_75" not in self.gpus:
             title += " It does not run on a 20-series card (sm_75)."
         lines = [*(f"  input {x}" for x in inputs), *(f"  output {x}" for x in outputs)]
@@ -193,7 +192,7 @@ class Report:
             "values_from": "GPU" if self.gpu else "CPU evaluation",
             "gpu": self.gpu,
             "gpus": self.gpus,
-            "tensorrt": _TENSORRT,
+            "tensorrt": named_gpus.TENSORRT,
             "inputs": [asdict(binding) for binding in self._interface()[0]],
             "outputs": [asdict(binding) for binding in self._interface()[1]],
             "state": list(map(asdict, self.built.carried)),

@@ -3,13 +3,11 @@
 from typing import Any
 
 import torch
-from torch.fx import Node
 
 from ..compiler.interface import binding_name
 from ..compiler.writes import BUFFER
+from ..graph.copies import copied_into
 from .parts import choices_of
-
-aten = torch.ops.aten
 
 
 class State:
@@ -22,8 +20,8 @@ class State:
         self.first_values: dict[str, torch.Tensor] = {}
         for module in choices_of(compiled) if compiled else ():
             inputs = list(module.graph.find_nodes(op="placeholder"))
-            for copy in module.graph.find_nodes(op="call_function", target=aten.copy_.default):
-                name = binding_name(target := _behind_detach(copy.args[0]))
+            for target in copied_into(module.graph):
+                name = binding_name(target)
                 if BUFFER not in target.meta.get("custom", {}):
                     self.inputs[name] = inputs.index(target)
                     continue
@@ -38,8 +36,3 @@ class State:
     def reset(self) -> None:
         for name, buffer in self.buffers.items():
             buffer.copy_(self.first_values[name])
-
-
-def _behind_detach(node: Any) -> Node:
-    source: Node = node.args[0] if node.target is aten.detach.default else node
-    return source

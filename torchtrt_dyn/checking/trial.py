@@ -120,6 +120,9 @@ class Trial:
         if outcome.verdict is Verdict.DIFFERS and self._agrees_given_its_choices(calls):
             self.wrong_calls = earlier
             return Outcome(Verdict.AGREES, "given its choice among scores that nearly tie")
+        if outcome.verdict is Verdict.AGREES:
+            runs = partial(self._ours, calls[:1]), partial(self._eagers, calls[:1])
+            return self._randomness.shared_draws(*runs) or outcome
         return outcome
 
     def _agrees_given_its_choices(self, calls: list[Call]) -> bool:
@@ -138,9 +141,7 @@ class Trial:
     def _compared(self, calls: list[Call], expected: list[Any]) -> Outcome:
         # A later call may raise only because a cache is full.
         calls = calls[: max(sum(not isinstance(x, Exception) for x in expected), 1)]
-        self._state.reset()
-        actual = self._results(self._compiled, lambda: self._state.buffers, calls)
-        nearby = cache(partial(self._nearby, calls))
+        actual, nearby = self._ours(calls), cache(partial(self._nearby, calls))
         for number, (ours, eagers) in enumerate(zip(actual, expected, strict=False)):
             outcome = self._judged(ours, eagers, lambda seed, n=number: nearby(seed)[n : n + 1])
             if outcome.verdict is Verdict.DIFFERS and not isinstance(eagers, Exception):
@@ -195,6 +196,10 @@ class Trial:
         others = [c.with_leaves(pytree.tree_map_only(torch.Tensor, nudge, c.leaves)) for c in calls]
         with RoundingOtherwise(nudge):
             return self._eagers(others)
+
+    def _ours(self, calls: list[Call]) -> list[Any]:
+        self._state.reset()
+        return self._results(self._compiled, lambda: self._state.buffers, calls)
 
     def _eagers(self, calls: list[Call]) -> list[Any]:
         self._eager.start()

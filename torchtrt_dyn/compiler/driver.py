@@ -4,7 +4,7 @@
 the `Compilation` of Dynamo's graph, and calls `build`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -27,6 +27,7 @@ from ..capture.adapters.caches import caches_as_lists
 from ..capture.steps import CannotShare
 from ..compile_lock import compile_lock
 from ..errors import UsageError
+from ..operators.caches import update_cache
 from ..runtime.input_check import Dispatcher
 from ..shapes.guards.enforcement import enforce
 from .compilation import Compilation
@@ -36,7 +37,12 @@ from .lower import lower
 from .observer import Observer
 from .passes.attention import has_a_loop
 from .passes.caches import update_caches_in_place
-from .profiles import admitting_least_sizes, choose_a_profile_at_each_call, within_profiles
+from .profiles import (
+    admitting_least_sizes,
+    choose_a_profile_at_each_call,
+    with_ranges,
+    within_profiles,
+)
 from .results import Results
 from .settings import read_settings
 from .specializations import alone, as_one, input_check_between, is_all_for_tensorrt, unanswered
@@ -54,9 +60,8 @@ def compile_program(
     """`args` and `kwargs` hold an example or an `Input` for each tensor."""
     if not switch.is_on():
         args, kwargs = caches_as_lists((args, kwargs))
-        return torch_tensorrt.dynamo.compile(
-            program, arg_inputs=args, kwarg_inputs=kwargs, **settings
-        )  # type: ignore[no-any-return]
+        stock: Callable[..., torch.nn.Module] = torch_tensorrt.dynamo.compile
+        return stock(program, arg_inputs=args, kwarg_inputs=kwargs, **settings)
     return build(read_program(program, args, kwargs, settings, observer))
 
 
@@ -154,9 +159,10 @@ def _module(compilation: Compilation, writes: Writes) -> GraphModule:
         _settle(compilation, writes)
         name_outputs(compilation, writes)
         results = Results(compilation.module)
-        sizes = compilation.sizes
+        sizes, pairs = compilation.sizes, writes.pairs(compilation.module)
+        are_in_place = [value.target is update_cache for _, value in pairs]
         compiled = results.as_the_model_returns(_partition_and_convert(compilation))
-    writes.keep(compiled)
+    writes.keep(compiled, are_in_place)
     if sizes.several:
         choose_a_profile_at_each_call(compiled)
     return as_the_model_is_called(compiled, compilation, sizes, writes)
@@ -168,6 +174,6 @@ def _partition_and_convert(compilation: Compilation) -> GraphModule:
     # What a converter computes from a weight must be a real tensor.
     with least, unset_fake_temporarily():
         compiled: GraphModule = compile_module(
-            compilation.module, settings=compilation.settings, **compilation.for_stock
+            compilation.module, settings=with_ranges(compilation), **compilation.for_stock
         )
     return compiled

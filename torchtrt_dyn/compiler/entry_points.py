@@ -9,16 +9,13 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Graph, GraphModule
 
 from .._compat import RELEASE, compiler, torch_tensorrt
 from ..errors import UsageError
-from .driver import build_plan, compile_program, one_graph, read_program
-from .exported import compilation_of
+from .driver import build_plan, compile_program, read_program
 
 Stock = Callable[..., Any]
 
-_COMPILATION = "torchtrt_dyn_compilation"
 _NOT_FOR_WINDOWS = "use_python_runtime lazy_engine_init cache_built_engines reuse_cached_engines"
 
 
@@ -77,31 +74,3 @@ def _binding_names(program: ExportedProgram, settings: dict[str, Any]) -> dict[s
     if repeated := [x for x in inputs or () if [*(inputs or ()), *(outputs or ())].count(x) > 1]:
         raise UsageError(f"The binding name {repeated[0]!r} is given twice.")
     return {"input_binding_names": inputs, "output_binding_names": outputs}
-
-
-class _ForRefit(ExportedProgram):
-    """What a refit takes for the program of the new weights, which the pack has decomposed."""
-
-    def __init__(self, program: ExportedProgram, settings: Any) -> None:
-        # 2.11 starts again with this one, if its first attempt gives a wrong answer.
-        self.program: ExportedProgram = program.program if type(program) is _ForRefit else program
-        self.compilation = compilation_of(self.program, settings)
-
-    @property  # type: ignore[misc]
-    def graph_module(self) -> GraphModule:
-        return GraphModule({}, Graph())  # Stock's passes over a program have nothing left to do.
-
-    def run_decompositions(self, *_: Any, **__: Any) -> "_ForRefit":
-        return self
-
-    def module(self, *_: Any, **__: Any) -> GraphModule:
-        self.compilation.module.meta[_COMPILATION] = self.compilation
-        return self.compilation.module
-
-
-def lower_for_refit(stock: Stock, program: ExportedProgram, settings: Any) -> _ForRefit:
-    return _ForRefit(program, settings)
-
-
-def finish_for_refit(stock: Stock, module: GraphModule, settings: Any) -> GraphModule:
-    return one_graph(module.meta.pop(_COMPILATION))[0].module

@@ -1,5 +1,6 @@
 """From an exported program to its `Compilation`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from ..shapes.guards.programs import sizes_and_metadata
 from ..shapes.guards.specializations import Specialization
 from ..shapes.guards.violations import find_violations, region_of
 from ..shapes.input_sizes import spans_of, user_inputs
+from ..shapes.intervals import Span
 from ..shapes.limits import refuse_huge_ranges, refuse_huge_tensors
 from ..shapes.regions import find_in
 from .autocast import taking_over_autocast
@@ -25,14 +27,22 @@ _ASSIGNS_DATA = torch.ops.aten._has_compatible_shallow_copy_type.default
 
 
 def compilation_of(
-    program: ExportedProgram, settings: Any, args: Any = (), kwargs: Any = None
+    program: ExportedProgram,
+    settings: Any,
+    args: Any = (),
+    kwargs: Any = None,
+    asked: Sequence[Sequence[Span]] = (),
 ) -> Compilation:
-    """Over the program's own ranges, or the parts of them that the user's `Input`s ask for."""
+    """Over the program's own ranges, or the parts of them that the user's `Input`s ask for.
+
+    A refit has no `Input`s. It has `asked`, with a span for each dynamic axis and each profile.
+    """
     _refuse_unusable(program)
     first = _of_one_trace(with_own_graph(program), settings)
     sizes, specs = first.sizes, _input_specs(first.module, args, kwargs or {})
     spans = {axis: spans_of(specs.get(axis.node)) for axis in sizes.axes}
     sizes.ask({a: s[a.index] for a, s in spans.items() if a.index is not None and s[a.index :]})
+    sizes.ask(dict(zip(sizes.axes, asked, strict=False)))
     refuse_huge_ranges(sizes)
     first.profiles = sizes.profiles
     others = (other for other in sizes_and_metadata(program)[1].others if _is_wanted(other, first))

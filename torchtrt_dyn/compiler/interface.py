@@ -13,6 +13,7 @@ from ..errors import UsageError
 from ..operators.caches import update_cache
 from ..runtime.input_check import InputCheck, places_of_inputs
 from ..runtime.overlaps import RefusingOverlaps
+from ..runtime.saving import CONDITIONS
 from ..shapes.input_sizes import NAME, InputSizes
 from .compilation import Compilation
 from .writes import Writes
@@ -27,6 +28,8 @@ def as_the_model_is_called(
     compiled.graph.set_codegen(compilation.codegen)
     compiled.recompile()
     if compilation.metadata and hasattr(compilation.codegen, "pytree_info"):
+        guards = [(v.holds, v.refusal) for v in compilation.refused if v.is_enforced]
+        compiled.meta[CONDITIONS] = sizes.profiles, guards
         if (input_check := InputCheck(compilation.codegen, sizes, compilation.refused)).can_refuse:
             _hook(GraphModule.register_forward_pre_hook, input_check, compiled)
         if writes:

@@ -1,5 +1,6 @@
 """Making each engine's profile hold every size that the engine can be given, and no more."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -16,6 +17,18 @@ from .compilation import Compilation
 
 # For a size that a part left to PyTorch reads from a value, where nothing bounds it.
 _MOST_DATA_DEPENDENT = 2**16
+
+# In an engine's settings, which are saved with it: the spans of each dynamic axis, as plain tuples.
+RANGES = "torchtrt_dyn_ranges"
+
+
+def with_ranges(compilation: Compilation) -> Any:
+    """Its settings, from which a refit will learn what the engine was built for."""
+    settings, sizes = copy.copy(compilation.settings), compilation.sizes
+    ends = [[sizes.point(end, p) for end in Span._fields] for p in sizes.profiles]
+    known = (axis.expr for axis in sizes.axes if axis.expr.free_symbols <= sizes.spans.keys())
+    vars(settings)[RANGES] = [[tuple(int(n.xreplace(x)) for x in p) for p in ends] for n in known]
+    return settings
 
 
 def within_profiles(compilation: Compilation) -> AbstractContextManager[None]:

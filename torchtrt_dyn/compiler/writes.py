@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Node
 from .._compat import fake_mode_of
 from ..capture.state import LIFTED
 from ..errors import UsageError
+from ..graph.copies import COPY, COPY_EACH
 from ..graph.editing import insert_before
 from ..graph.nodes import source_line, traced
 from ..runtime.overlaps import first_overlap
@@ -93,18 +94,24 @@ class Writes:
         results: Any = module.graph.output_node().args[0]
         return list(zip(self.targets(module), results[len(results) - len(self) :], strict=True))
 
-    def keep(self, compiled: GraphModule) -> None:
-        """Undo `lift`. A copy does nothing where the engine has already written in place."""
+    def keep(self, compiled: GraphModule, are_in_place: Sequence[bool]) -> None:
+        """Undo `lift`. A single copy does nothing where the engine has already written in place."""
         if not self:
             return
         graph, pairs = compiled.graph, self.pairs(compiled)
         output: Any = graph.output_node()
         results = [_apart(x, output) for x in output.args[0]]
         own = len(results) - len(self)
-        for (target, _), value in zip(pairs, results[own:], strict=True):
+        together = {}  # One call, and on a GPU one kernel.
+        for (target, _), value, is_in_place in zip(pairs, results[own:], are_in_place, strict=True):
             if getattr(traced(target), "requires_grad", False):
                 target = insert_before(output, aten.detach.default, target, value=traced(target))
-            insert_before(output, aten.copy_.default, target, value, value=traced(target))
+            if is_in_place:
+                insert_before(output, COPY, target, value, value=traced(target))
+            else:
+                together[target] = value
+        if together:
+            insert_before(output, COPY_EACH, [*together], [*together.values()], value=None)
         output.args = (tuple(results[:own]),)
         lifted = self.targets(compiled)[len(self.inputs) :]
         for node, (name, buffer) in zip(lifted, self.buffers.items(), strict=True):
@@ -127,7 +134,7 @@ def _inputs(module: GraphModule) -> list[Node]:
 
 def _copies(module: GraphModule) -> dict[Node, tuple[Node, Node]]:
     """In a functional graph, these are at the end, and are all of its writes."""
-    nodes: Any = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    nodes: Any = module.graph.find_nodes(op="call_function", target=COPY)
     return {n: n.args[:2] for n in nodes if n.args[0].op in ("placeholder", "get_attr")}
 
 

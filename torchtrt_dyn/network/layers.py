@@ -70,6 +70,8 @@ class Layers:
         layer = self.new(
             "constant", tuple(shape), trt.Weights(kind, data.data_ptr(), shape.numel())
         )
+        self._copies[self.node.name] += 1  # A refit finds it by name, whatever came before it.
+        layer.name = f"[CONSTANT]-[torchtrt_dyn]-[{self.node.name} {self._copies[self.node.name]}]"
         self._ctx.record_weight(f"{layer.name} CONSTANT", data)
         return layer.get_output(0)
 

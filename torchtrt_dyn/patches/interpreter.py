@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._compat import member_since, pytree
-from ..compiler.interface import KEY
+from ..compiler.interface import KEY, NEXT_OF
+from ..compiler.writes import BUFFER
 from ..dispatch.bridge import Bridge
+from ..runtime.plans import name_of_network
 
 
 def finish_network(
@@ -17,6 +19,12 @@ def finish_network(
     if member_since((2, 14), interpreter, "_user_output_binding_names") is None:
         keys = [getattr(x, "meta", {}).get(KEY) for x in pytree.tree_leaves(node.args)]
         _rename_outputs(interpreter, keys)
+    results = zip(pytree.tree_leaves(node.args), interpreter._output_names, strict=False)
+    sources = {s: name for x, name in results for s in getattr(x, "meta", {}).get(NEXT_OF, ())}
+    inputs = interpreter.module.graph.find_nodes(op="placeholder")
+    state = [x.target for x in inputs if BUFFER in x.meta.get("custom", {}) and x.target in sources]
+    ctx = interpreter.ctx
+    ctx.net.name = name_of_network(sources, state, ctx.requires_output_allocator)
     return outputs
 
 

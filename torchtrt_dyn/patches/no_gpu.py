@@ -1,6 +1,7 @@
 """Patches that last while engines are built, or a program is loaded, for a GPU that is not here."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,29 +10,62 @@ from unittest.mock import patch
 
 import torch
 
-from .._compat import IS_RTX, compiler, pt2_package, pytree, serde, torch_tensorrt
+from .._compat import (
+    IS_RTX,
+    TRTInterpreter,
+    compiler,
+    conversion,
+    pt2_package,
+    pytree,
+    serde,
+    torch_tensorrt,
+)
 from .._importing import answering_device_queries
 from ..compile_lock import compile_lock
 from ..errors import UsageError
-from ..runtime.cpu.engine import CpuEngine
+from ..runtime.cpu.builder import CpuBuilder
+from ..runtime.cpu.engine import EngineAlone
+from .cuda_stand_ins import TENSORRT, stand_in_for_cuda
 
 
 @contextmanager
 def building_for_cpu(gpus: Sequence[int] = (), builds_apart: bool = False) -> Iterator[None]:
-    """Inside, Torch-TensorRT keeps tensors on the CPU and makes `CpuEngine`s."""
+    """Inside, Torch-TensorRT keeps tensors on the CPU, and its modules hold `CpuEngine`s."""
     if not (IS_RTX or torch.cuda.is_available()):
         raise UsageError(
             "There is no GPU, and only TensorRT-RTX builds engines without one: "
             'install "torchtrt-dyn[rtx]" in place of "torchtrt-dyn[trt]"'
         )
-    with (
-        answering_device_queries(divmod(min(gpus, default=89), 10)),
-        patch.object(torch_tensorrt.Device, "to", lambda self, kind: torch.device("cpu")),
-        patch.object(
-            compiler, "convert_module", partial(CpuEngine, gpus=gpus, builds_apart=builds_apart)
-        ),
-    ):
+    run, latest = TRTInterpreter.run, list[Any]()  # An engine must last until its module holds it.
+
+    def run_for_cpu(interpreter: Any, *args: Any, **kwargs: Any) -> Any:
+        interpreter.garbage_collect_values = False
+        with patch.object(interpreter, "builder", CpuBuilder(interpreter, gpus, builds_apart)):
+            latest[:] = [run(interpreter, *args, **kwargs)]
+        return latest[0]
+
+    with ExitStack() as stack:
+        stack.enter_context(answering_device_queries(divmod(min(gpus, default=89), 10)))
+        for owner, name, replacement in (
+            (torch_tensorrt.Device, "to", _on_the_cpu(torch_tensorrt.Device.to)),
+            (TRTInterpreter, "run", run_for_cpu),
+            (sys.modules[TRTInterpreter.__module__], "trt", TENSORRT),
+            (conversion, "release_host_and_device_memory", lambda: None),  # It collects garbage.
+        ):
+            stack.enter_context(patch.object(owner, name, replacement))
+        if torch.cuda.is_available() or torch_tensorrt.ENABLED_FEATURES.torch_tensorrt_runtime:
+            stack.enter_context(patch.object(compiler, "convert_module", _engine_alone))
+        else:
+            stand_in_for_cuda()
         yield
+
+
+def _on_the_cpu(stock: Any) -> Any:
+    return lambda self, kind: torch.device("cpu") if kind is torch.device else stock(self, kind)
+
+
+def _engine_alone(module: Any, inputs: Any, settings: Any, **_: Any) -> EngineAlone:
+    return EngineAlone(conversion.interpret_module_to_result(module, inputs, settings))
 
 
 @contextmanager

@@ -5,11 +5,12 @@ import sys
 from ..api import export_for_stock
 from ..capture import cuda_autocast, scopes
 from ..capture.plain import export_plainly
-from ..compiler import backend, entry_points, interface, profiles, settings, status
+from ..compiler import backend, entry_points, interface, profiles, refitting, settings, status
 from ..dispatch import subgraphs
+from ..runtime import saving
 from ..runtime.cuda_graphs import refuse_unsafe_capture
 from ..runtime.gpus import aim_at_this_card
-from . import engine_cache, interpreter, other_releases, partitioning, saving
+from . import engine_cache, interpreter, other_releases, output_shapes, partitioning
 from .patch import Patch
 
 _DYNAMO = "torch_tensorrt.dynamo"
@@ -42,8 +43,14 @@ PATCHES = [
           everywhere=True),
     Patch(f"{_COMPILER}:convert_exported_program_to_serialized_trt_engine",
           entry_points.convert_to_plan, _DRIVER, everywhere=True),
-    Patch(f"{_DYNAMO}._refit:pre_export_lowering", entry_points.lower_for_refit, _REFIT),
-    Patch(f"{_DYNAMO}._refit:post_lowering", entry_points.finish_for_refit, _REFIT),
+    Patch("torch_tensorrt._compile:save", saving.save,
+          "Stock saves neither state nor a size that depends on values.",
+          since=(2, 14), everywhere=True),
+    Patch("torch_tensorrt._compile:load", saving.load,
+          "A loaded engine would keep to its first profile.", since=(2, 14), everywhere=True),
+    Patch(f"{_DYNAMO}._refit:refit_module_weights", refitting.refit, _REFIT, everywhere=True),
+    Patch(f"{_DYNAMO}._refit:pre_export_lowering", refitting.decompose, _REFIT),
+    Patch(f"{_DYNAMO}._refit:post_lowering", refitting.finish, _REFIT),
     Patch(f"{_BACKEND}:parse_dynamo_kwargs", backend.parse_options,
           "Stock drops the option `freeze_weights`, which it does not know."),
     Patch(f"{_BACKEND}:_pretraced_backend", backend.compile_graph,
@@ -111,7 +118,7 @@ PATCHES = [
 # Its module comes with the C++ runtime.
 SAVING = Patch(
     f"{_DYNAMO}.runtime.meta_ops.register_meta_ops:_apply_symbolic_shape_expressions",
-    saving.infer_output_shapes,
+    output_shapes.infer_output_shapes,
     "Saving looks for `s0` among the inputs' axes, and does not find it in one of `8 * s0`.",
 )
 

@@ -8,6 +8,7 @@ from unittest.mock import patch
 from torch.fx import GraphModule, Node
 
 from .._compat import TRTInterpreter, compiler, inputs_of_engine
+from ..errors import UsageError
 from ..graph.nodes import module_of
 
 
@@ -40,6 +41,8 @@ def watching_builds(on_failure: Callable[..., object]) -> AbstractContextManager
             module_of(node)
         try:
             return stock(module, inputs, settings=settings, **options)
+        except UsageError:
+            raise
         except Exception as error:
             on_failure(
                 module, error, lambda part: stock(part, inputs_of_engine(part), settings=settings)

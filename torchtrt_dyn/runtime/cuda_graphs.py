@@ -7,6 +7,7 @@ import torch
 from torch.fx import GraphModule
 
 from ..errors import UsageError
+from ..graph.copies import copied_into
 from ..graph.nodes import traced
 
 
@@ -15,7 +16,7 @@ def refuse_unsafe_capture(stock: Callable[..., Any], compiled_module: Any) -> An
         graph = module.graph
         # Stock then captures the whole module, after three calls of its own on made-up inputs.
         is_whole = any("_run_on_gpu" in name for name, _ in module.named_children())
-        if is_whole and graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        if is_whole and copied_into(graph):
             raise UsageError(
                 "A CUDA graph would corrupt the state of this model, because a part of it is left "
                 "to PyTorch. Make one engine of it, or run it without a CUDA graph."

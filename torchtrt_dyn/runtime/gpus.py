@@ -10,6 +10,8 @@ from .._compat import IS_RTX, trt
 from ..errors import EngineError, UsageError
 from ..network.formats import BY_TYPE
 
+TENSORRT = f"{'TensorRT-RTX' if IS_RTX else 'TensorRT'} {trt.__version__}"
+
 # What a plan suits when no GPU is named: GeForce 30, 40 and 50, but not 20.
 _OLDEST_BY_DEFAULT = 80
 

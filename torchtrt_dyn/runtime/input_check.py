@@ -31,7 +31,8 @@ class InputCheck:
         regions: Sequence[sympy.Basic] = (sympy.true,),
     ) -> None:
         places = dict(zip(sizes.inputs, places_of_inputs(codegen), strict=False))
-        self._axes = [(places[axis.node], axis.index) for axis in sizes.axes]
+        self._places = [places[axis.node] for axis in sizes.axes]
+        self._axes = [axis.index for axis in sizes.axes]
         self._names = list(map(str, sizes.axes))
         self._sources = {
             symbol: (sizes.axes.index(axis), *sizes.factor_and_offset(symbol))
@@ -56,8 +57,8 @@ class InputCheck:
 
     def region(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
         """The number of the first region that holds a call's sizes."""
-        values = ((fetch(place, args, kwargs), index) for place, index in self._axes)
-        lengths = tuple(x if index is None else x.shape[index] for x, index in values)
+        values = zip(fetch(self._places, args, kwargs), self._axes, strict=False)
+        lengths = tuple([x if index is None else x.shape[index] for x, index in values])
         if (number := self._seen.get(lengths)) is None:
             if len(self._seen) == _MOST_REMEMBERED:
                 self._seen.clear()
@@ -94,7 +95,7 @@ class Dispatcher(torch.nn.Module):
         return self.choices[self._input_check.region(args, kwargs)](*args, **kwargs)
 
 
-# The position and the name of an argument of `forward`, how it is nested, and one of its leaves.
+# The position and name of an argument of `forward`, how it is nested if it is, and one of its leaves.
 Place = tuple[int, str, Any, int]
 
 
@@ -103,15 +104,19 @@ def places_of_inputs(codegen: Any) -> list[Place]:
     names, call, _ = codegen.pytree_info
     arguments = [argument for group in call.children() for argument in group.children()]
     return [
-        (position, name, argument, leaf)
+        (position, name, None if argument.is_leaf() else argument, leaf)
         for position, (name, argument) in enumerate(zip(names, arguments, strict=True))
         for leaf in range(argument.num_leaves)
     ]
 
 
-def fetch(place: Place, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    position, name, spec, leaf = place
-    if position >= len(args) and name not in kwargs:
-        raise TypeError(f"forward() is missing its argument {name!r}")
-    value = args[position] if position < len(args) else kwargs[name]
-    return value if spec.is_leaf() else spec.flatten_up_to(value)[leaf]
+def fetch(places: Sequence[Place], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    values, flattened = [], {}
+    for position, name, spec, leaf in places:
+        if position >= len(args) and name not in kwargs:
+            raise TypeError(f"forward() is missing its argument {name!r}")
+        value = args[position] if position < len(args) else kwargs[name]
+        if spec is not None and position not in flattened:
+            flattened[position] = spec.flatten_up_to(value)
+        values.append(value if spec is None else flattened[position][leaf])
+    return values

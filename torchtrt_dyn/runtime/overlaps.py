@@ -48,8 +48,11 @@ class RefusingOverlaps:
     def __call__(self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if torch.compiler.is_compiling():  # Saving traces the module.
             return
-        buffers = dict(module.named_buffers(recurse=False))
-        tensors = [*(fetch(place, args, kwargs) for place in self._places), *buffers.values()]
+        buffers = module._buffers
+        tensors = [*fetch(self._places, args, kwargs), *buffers.values()]
+        memories = [x.untyped_storage().data_ptr() for x in tensors if isinstance(x, torch.Tensor)]
+        if len(set(memories)) == len(memories):
+            return
         written = [*self._written, *range(len(self._places), len(tensors))]
         if pair := first_overlap(tensors, written):
             names = [*(place[1] for place in self._places), *buffers]

@@ -1,93 +1,139 @@
-"""Torch-TensorRT's real pipeline and TensorRT's real builder, up to where a GPU would be needed."""
+"""TensorRT's engine, with the real plan in it and the CPU evaluation behind it."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from logging.handlers import BufferingHandler
-from typing import Any
+import hashlib
+from collections.abc import Sequence
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
-from ..._compat import IS_RTX, TENSORRT_LOG, TRTInterpreter, conversion, member_since, trt
+from ..._compat import trt
 from ...errors import EngineError
-from ..gpus import able_to_run, aim_at
-from .dying_builder import build_apart
+from ...shapes.input_sizes import profiles_of
+from .context import Context, refuse_misfits
 from .network import Network
-from .runtime import bound_inputs, returned_outputs, with_numbers, without_trailing_aliases
 
 
-class CpuEngine(torch.nn.Module):
-    """Takes the place of a loaded engine: it has the real plan, and evaluates the network."""
+class CpuEngine:
+    """It has the part of `ICudaEngine` that Torch-TensorRT uses."""
 
-    def __init__(
-        self,
-        graph: GraphModule,
-        inputs: Any,
-        settings: Any,
-        gpus: Sequence[int] = (),
-        builds_apart: bool = False,
-        **_: Any,
-    ) -> None:
-        super().__init__()
-        self.symbolic_shape_expressions = conversion.extract_symbolic_shape_expressions(graph)
-        dtypes = conversion.infer_module_output_dtypes(graph, settings.truncate_double)
-        interpreter = TRTInterpreter(graph, inputs, dtypes, compilation_settings=settings)
-        interpreter.garbage_collect_values = False
-        interpreter._construct_trt_network_def()
-        config = interpreter._populate_trt_builder_config()
-        self.gpus = able_to_run(interpreter.ctx.net, gpus)
-        if IS_RTX and (gpus or not member_since((2, 15), settings, "target_compute_capabilities")):
-            aim_at(config, self.gpus)  # 2.15 would build for the GPU of this machine.
-        with tensorrt_errors() as errors:
-            build = (
-                build_apart if builds_apart else type(interpreter.builder).build_serialized_network
-            )
-            plan = build(interpreter.builder, interpreter.ctx.net, config)
-        if plan is None and any("generateForCurrent" in error for error in errors):
-            raise EngineError(
-                f"TensorRT-RTX {trt.__version__} needs a GPU to build this, as it does for all "
-                "that is quantized. With no GPU, install TensorRT-RTX 1.6."
-            )
-        if plan is None:
-            raise EngineError(f"TensorRT could not build the engine: {'; '.join(errors)}")
-        if interpreter.ctx.requires_output_allocator and member_since(
-            (2, 14), interpreter, "_aliased_io"
-        ):
-            raise EngineError("the runtime cannot alias an output that it allocates on demand")
-        self._profile: int | None = 0
-        self.serialized_engine = bytes(plan)
-        self.input_specs = inputs
-        self.requires_output_allocator: bool = interpreter.ctx.requires_output_allocator
-        self._context = interpreter.ctx  # It keeps the weights alive.
+    streamable_weights_size = device_memory_size_v2 = 0
+
+    def __init__(self, interpreter: Any, plan: Any, gpus: Sequence[int]) -> None:
+        ctx, module = interpreter.ctx, interpreter.module
+        self.plan, self.gpus, self.name = plan, gpus, ctx.net.name
+        self.input_specs = list(interpreter.input_specs)
+        self.network = Network(ctx.net, dict(ctx.weight_refit_map))
         self.converted: dict[Node, Any] = interpreter.env
-        self.network = Network(interpreter.ctx.net, interpreter.ctx.weight_refit_map)
-
-    def forward(self, *inputs: torch.Tensor | int) -> Any:
-        outputs = self.network.evaluate(self.bound(inputs))
-        outputs = returned_outputs(outputs, self.requires_output_allocator)
-        outputs = without_trailing_aliases(outputs, self.network)
-        outputs = with_numbers(outputs, self.symbolic_shape_expressions)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        # Torch-TensorRT lets go of these after the build, and the network only points to them.
+        self._weights = list(ctx.cpu_weights_reference_holder)
+        names = (node.target for node in module.graph.find_nodes(op="get_attr"))
+        self.attributes = {name: attrgetter(name)(module) for name in names}
+        self._tensors = {x.name: x for x in (*self.network.inputs, *self.network.outputs)}
+        self.num_io_tensors = len(self._tensors)
+        self.num_optimization_profiles = max(
+            (len(profiles_of(x)) for x in self.input_specs), default=1
+        )
 
     def bound(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        return bound_inputs(self.network.inputs, self.input_specs, inputs, self._profile)
+        """The arguments of its module, as the network takes them."""
+        pairs = zip(self.network.inputs, inputs, strict=True)
+        values = [x if torch.is_tensor(x) else torch.tensor(x) for _, x in pairs]
+        pairs = zip(self.network.inputs, values, strict=True)
+        return [
+            x.detach().reshape(tuple(t.shape)) if x.ndim < len(t.shape) else x.detach().contiguous()
+            for t, x in pairs
+        ]
 
-    def set_optimization_profile(self, profile: int | str | None) -> None:
-        self._profile = None if profile == "auto" else int(profile or 0)
+    def serialize(self) -> Any:
+        """Once. A second copy of a large plan would stay in memory."""
+        plan, self.plan = self.plan, None
+        return plan
+
+    def get_tensor_name(self, index: int) -> str:
+        return str(list(self._tensors)[index])
+
+    def get_tensor_mode(self, name: str) -> Any:
+        return (
+            trt.TensorIOMode.INPUT
+            if self._tensors[name].is_network_input
+            else trt.TensorIOMode.OUTPUT
+        )
+
+    def get_tensor_dtype(self, name: str) -> Any:
+        return self._tensors[name].dtype
+
+    def get_tensor_shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._tensors[name].shape)
+
+    def is_shape_inference_io(self, name: str) -> bool:
+        return bool(self._tensors[name].is_network_input and self._tensors[name].is_shape_tensor)
+
+    def get_tensor_profile_shape(self, name: str, profile: int) -> list[tuple[int, ...]]:
+        profiles = profiles_of(self.input_specs[list(self._tensors).index(name)])
+        return list(zip(*profiles[profile % len(profiles)], strict=True)) or [()] * 3
+
+    def get_tensor_profile_values(self, profile: int, name: str) -> list[tuple[int, ...]]:
+        return self.get_tensor_profile_shape(name, profile)
+
+    def get_aliased_input_tensor(self, name: str) -> str | None:
+        source = self.network.aliased.get(self._tensors[name])
+        return None if source is None else str(source.name)
+
+    def create_runtime_config(self) -> Any:
+        return SimpleNamespace(set_execution_context_allocation_strategy=lambda strategy: None)
+
+    def create_execution_context(self, *_: object) -> Context:
+        return Context(self)
+
+
+class Runtime:
+    """No plan can be read with no GPU. So this finds the engine that the plan came from."""
+
+    engines: ClassVar[Any] = WeakValueDictionary()
+
+    def __init__(self, logger: object = None) -> None:
+        pass
+
+    @classmethod
+    def note(cls, plan: Any, engine: CpuEngine) -> None:
+        cls.engines[hashlib.sha256(plan).digest()] = engine
+
+    def deserialize_cuda_engine(self, plan: Any) -> CpuEngine:
+        if (engine := self.engines.get(hashlib.sha256(plan).digest())) is None:
+            raise EngineError(
+                "With no GPU, a plan runs only beside the module that it was built in."
+            )
+        return engine  # type: ignore[no-any-return]
+
+
+class EngineAlone(torch.nn.Module):
+    """For a process that has a GPU, where Torch-TensorRT's runtime would put each tensor on it."""
+
+    def __init__(self, built: Any) -> None:
+        super().__init__()
+        self.serialized_engine = built.serialized_engine
+        self.requires_output_allocator = built.requires_output_allocator
+        self.engine = Runtime().deserialize_cuda_engine(built.serialized_engine)
+
+    def forward(self, *inputs: Any) -> Any:
+        engine, values = self.engine, self.engine.bound(inputs)
+        refuse_misfits(engine.network.inputs, engine.input_specs, values)
+        outputs = engine.network.evaluate(values)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def set_optimization_profile(self, profile: object) -> None:
+        """Any profile will do."""
 
     def set_output_tensors_as_unowned(self, enabled: bool) -> None:
-        """Torch-TensorRT calls this on each engine. Every evaluation makes new tensors anyway."""
+        """Every evaluation makes new tensors."""
 
 
-@contextmanager
-def tensorrt_errors() -> Iterator[list[str]]:
-    """Afterwards, the list has TensorRT's messages. They are in no exception, only in its log."""
-    handler, messages = BufferingHandler(capacity=10_000), list[str]()
-    handler.setLevel(logging.ERROR)
-    TENSORRT_LOG.addHandler(handler)
-    try:
-        yield messages
-    finally:
-        TENSORRT_LOG.removeHandler(handler)
-        messages += dict.fromkeys(record.getMessage().strip() for record in handler.buffer)
+def engine_of(module: Any) -> CpuEngine | None:
+    """From 2.14 on, the runtime has an object of its own between the two."""
+    engine = getattr(module, "engine", None)
+    engine = getattr(engine, "cuda_engine", engine)
+    return engine if isinstance(engine, CpuEngine) else None

@@ -23,8 +23,9 @@ class Network:
         self.inputs = [net.get_input(i) for i in range(net.num_inputs)]
         self.outputs = [net.get_output(i) for i in range(net.num_outputs)]
         self.layers = [Layer(net.get_layer(i), weights) for i in range(net.num_layers)]
-        # Each output that is the memory of an input.
-        self.aliased = {x.outputs[0] for x in self.layers if x.type_name == "KV_CACHE_UPDATE"}
+        # For each output that is the memory of an input, that input.
+        updates = (x for x in self.layers if x.type_name == "KV_CACHE_UPDATE")
+        self.aliased = {x.outputs[0]: x.inputs[0] for x in updates}
 
     @torch.no_grad()
     def evaluate(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:

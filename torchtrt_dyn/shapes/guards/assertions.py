@@ -25,11 +25,16 @@ PREFIX = "the model was traced for "
 
 
 def assert_guards(graph: Graph, sizes: InputSizes, violations: Iterable[Violation]) -> None:
-    tracer = GraphAppendingTracer(graph)
     for violation in violations:
-        frame = violation.guard.frame
-        with _appending(graph, "".join(format_list([frame] if frame else []))):
-            _assert(_computed(violation.holds, sizes, tracer), PREFIX + violation.refusal)
+        stack = "".join(format_list([violation.guard.frame] if violation.guard.frame else []))
+        assert_condition(graph, sizes, violation.holds, violation.refusal, stack)
+
+
+def assert_condition(
+    graph: Graph, sizes: InputSizes, holds: sympy.Basic, text: str, stack_trace: str = ""
+) -> None:
+    with _appending(graph, stack_trace):
+        _assert(_computed(holds, sizes, GraphAppendingTracer(graph)), PREFIX + text)
 
 
 def relations(sizes: InputSizes) -> dict[Axis, str]:

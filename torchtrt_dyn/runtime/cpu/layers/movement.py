@@ -1,5 +1,9 @@
 """Layers that make, move or relabel data without computing on it."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -111,6 +115,10 @@ def _sources(positions: Tensor, n: int, mode: str, axis: int) -> Tensor:
     return folded.where(folded < n, 2 * n - 2 - folded)
 
 
+# It gives the generator for one random layer. `check` sets it, to repeat eager's numbers.
+GENERATOR: ContextVar[Callable[[], Any]] = ContextVar("generator", default=lambda: None)
+
+
 @evaluates("FILL")
 def fill(
     layer: Layer,
@@ -122,9 +130,13 @@ def fill(
     start = torch.tensor(layer.alpha) if start is None else start
     steps = torch.tensor([layer.beta]) if steps is None else steps
     if layer.operation.name == "RANDOM_UNIFORM":
-        return torch.lerp(start, steps.squeeze(), torch.rand(sizes)).to(layer.dtype)
+        return torch.lerp(
+            start, steps.squeeze(), torch.rand(sizes, generator=GENERATOR.get()())
+        ).to(layer.dtype)
     if layer.operation.name == "RANDOM_NORMAL":
-        return (start + steps.squeeze() * torch.randn(sizes)).to(layer.dtype)
+        return (start + steps.squeeze() * torch.randn(sizes, generator=GENERATOR.get()())).to(
+            layer.dtype
+        )
     layer.choose(layer.operation, {"LINSPACE": None})
     result = start.reshape(())
     for n, step in zip(sizes, steps, strict=True):
