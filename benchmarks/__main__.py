@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from torchtrt_dyn import progress
 from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking import display, files
 from torchtrt_dyn.cli.commands import quiet
@@ -51,8 +52,8 @@ def main() -> int:
     setup, results = _setup(), {}
     display.show(setup)
     for name in options.parts or [name for name in PARTS if name != "latency_of_cases"]:
-        with quiet(), display.progress() as on_step:
-            results[name] = PARTS[name](on_step, *[options.only] * (name in OF_MODELS))
+        with quiet(), progress.showing(also_in_a_log=True):
+            results[name] = PARTS[name](progress.step, *[options.only] * (name in OF_MODELS))
         display.show(results[name])
         report = {"setup": setup} | {name: result.as_json() for name, result in results.items()}
         files.write_whole({options.json: json.dumps(report, indent=2).encode()})

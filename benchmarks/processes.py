@@ -1,5 +1,6 @@
 """Taking each measurement in a process of its own, so that none profits from another's caches."""
 
+import contextvars
 import multiprocessing
 import os
 import signal
@@ -25,8 +26,10 @@ def in_own_processes(
 ) -> dict[Job, Any]:
     """A core for each, and None for one that dies. On a GPU they run here: CUDA takes no fork."""
 
+    context = contextvars.copy_context()
+
     def run(job: Job) -> Any:
-        on_step(": ".join(job))
+        context.copy().run(on_step, ": ".join(job))
         on_result(job, result := apart(job))
         return result
 

@@ -80,7 +80,11 @@ def as_with_a_gpu():
     flags = SimpleNamespace(set_flag=lambda _: None, clear_flag=lambda _: None)
     changes = [
         (TRTInterpreter, "_populate_trt_builder_config", without_refit),
-        (Runtime, "engines", {}),  # The cache needs them after their modules are gone.
+        (
+            Runtime,
+            "engines",
+            dict(Runtime.engines),
+        ),  # The cache needs them after their modules are gone.
         (CpuEngine, "create_serialization_config", lambda _: flags),
         (CpuEngine, "serialize_with_config", _serialize),
         *((module, "trt", tensorrt) for module in (_refit, conversion, plans)),

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from . import progress
 from .blockers import warn
+from .capture.methods import as_module
 from .capture.request import Request
 from .capture.trace import capture
 from .compiler.driver import compile_program
@@ -15,7 +17,7 @@ from .errors import UsageError
 
 
 def export(
-    model: torch.nn.Module,
+    model: Callable[..., Any],
     inputs: Any = (),
     kwarg_inputs: Mapping[str, Any] | None = None,
     *,
@@ -27,7 +29,7 @@ def export(
     """Trace a model for a range of sizes, into a program that can be saved or compiled.
 
     Args:
-        model: The model, in evaluation mode.
+        model: The model, in evaluation mode, or one of its methods, such as `vae.decode`.
         inputs: The arguments of `forward`. Each tensor is a `torch_tensorrt.Input` with a range of
             shapes or, for one fixed shape, an example.
         kwarg_inputs: Its keyword arguments, in the same way.
@@ -43,14 +45,16 @@ def export(
         >>> program.module()(torch.rand(5, 4)).shape
         torch.Size([5, 2])
     """
+    module = as_module(model)
     asked = inputs, kwarg_inputs, equal, multiple_of, waive, samples
-    trace = capture(model, Request(model, *asked, needs_weights=False))
+    trace = capture(module, Request(module, *asked, needs_weights=False))
     warn(*trace.narrowed_ranges())
     return trace.program
 
 
+@progress.showing()
 def compile(
-    model: torch.nn.Module,
+    model: Callable[..., Any],
     inputs: Any = (),
     kwarg_inputs: Mapping[str, Any] | None = None,
     *,
@@ -74,10 +78,10 @@ def compile(
         torch.Size([5, 2])
     """
     refuse_unknown(settings)
-    inputs = settings.pop("arg_inputs", inputs)
-    request = Request(model, inputs, kwarg_inputs, equal, multiple_of, waive, samples)
+    module, inputs = as_module(model), settings.pop("arg_inputs", inputs)
+    request = Request(module, inputs, kwarg_inputs, equal, multiple_of, waive, samples)
     _require_a_gpu()
-    trace = capture(model, request)
+    trace = capture(module, request)
     warn(*trace.replaced)  # Compiling tells of the guards.
     program = trace.program
     args, kwargs = program.example_inputs

@@ -1,8 +1,7 @@
 """The user's own calls of a model, and the ranges that they span."""
 
 import inspect
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -103,19 +102,6 @@ def spanned_by(calls: Sequence[Call]) -> Call:
         return spec
 
     return usual.with_leaves(map(spanned, usual.leaves, *(call.leaves for call in calls)))
-
-
-def always_equal_axes(calls: Sequence[Call], names: Iterable[str]) -> Iterator[list[str]]:
-    """Of different inputs. That images were square is no reason to refuse the others."""
-    groups = defaultdict(list)
-    for name, *values in zip(names, *(call.leaves for call in calls), strict=True):
-        seen = Counter[tuple[int, ...]]()
-        shapes = (getattr(x, "shape", ()) for x in values)
-        for index, lengths in enumerate(zip(*shapes, strict=True)):
-            seen[lengths] += 1
-            if len(set(lengths)) > 1:
-                groups[lengths, seen[lengths]].append(f"{name}.shape[{index}]")
-    return (group for group in groups.values() if group[1:])
 
 
 class Expected(NamedTuple):

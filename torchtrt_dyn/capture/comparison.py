@@ -25,7 +25,7 @@ class Verdict(str, Enum):
     REFUSED = "refused"
     INVALID = "invalid size"  # Eager and the engine both raise.
     NOT_VERIFIED = "not verified"
-    SKIPPED = "skipped"  # Drawn values mean nothing to the model, and there are samples.
+    SKIPPED = "skipped"  # These values show nothing about the engine, and there are samples.
 
 
 @dataclass(frozen=True)
@@ -159,4 +159,26 @@ def _relative_error(got: torch.Tensor, want: torch.Tensor, alike: list[torch.Ten
             differs &= ~(error <= _NOISE_MARGIN * noise.clamp(min=noise.median()))
         shares = (error / eagers.abs().clamp(min=scale)).nan_to_num(torch.inf, torch.inf)
         worst = max(worst, float(shares.where(differs, 0).max()))
+    return worst
+
+
+def magnified_rounding(actual: Any, expected: Any, allowed: float, nearby: Sequence[Any]) -> float:
+    """How far rounding alone moves eager's outputs, if that explains each difference. Else 0.
+
+    A deep model can turn one other rounding into errors at any elements. Nothing is verified then.
+    """
+    worst = 0.0
+    sides = map(tensors_in, (actual, expected, *nearby))
+    for got, want, *others in zip(*sides, strict=False):
+        alike = [x for x in others if x.shape == want.shape]
+        if compare(got, want, allowed, alike).verdict is Verdict.AGREES:
+            continue
+        if (got.shape, got.dtype) != (want.shape, want.dtype) or not want.is_floating_point():
+            return 0
+        noise = max((_relative_error(x, want, []) for x in alike), default=0)
+        if not (
+            allowed < noise < torch.inf and _relative_error(got, want, []) <= _NOISE_MARGIN * noise
+        ):
+            return 0
+        worst = max(worst, noise)
     return worst

@@ -1,7 +1,7 @@
 """The inputs that a user gives, one by one: the name, the ranges and an example of each."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -16,6 +16,14 @@ from ..shapes.intervals import Span
 from .calls import Call, Expected
 
 MAX_EXAMPLE_ELEMENTS = 2**31 - 1
+
+
+def with_keywords_unpacked(model: torch.nn.Module, call: Call) -> Call:
+    """A tokenizer's result, given as one argument to a model that takes its items as keywords."""
+    first = next(iter(inspect.signature(model.forward).parameters), None)
+    is_packed = len(call.args) == 1 and isinstance(call.args[0], Mapping) and first in call.args[0]
+    is_plain = is_packed and type(call.args[0]) is dict  # The model may want just that.
+    return Call((), {**call.args[0], **call.kwargs}) if is_packed and not is_plain else call
 
 
 def in_forwards_order(model: torch.nn.Module, call: Call) -> Call:
@@ -115,3 +123,25 @@ def _untouched_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """NumPy gets zeros from the system, where PyTorch writes them."""
     memory = torch.from_numpy(np.zeros(prod(shape) * dtype.itemsize, np.uint8)).untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(memory).resize_(list(shape))
+
+
+def refuse_meta(weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+    for name, weight in weights:
+        if weight.is_meta:
+            raise UsageError(f"{name} is on the meta device, so it has no values. Load it first.")
+
+
+def refuse_unusable(name: str, spec: Any) -> None:
+    if isinstance(spec, np.ndarray | Mapping):
+        raise UsageError(
+            f"{name} is a {type(spec).__name__}. Pass tensors, alone or in lists and plain dicts."
+        )
+    if isinstance(spec, torch.Tensor) and (spec.layout != torch.strided or spec.is_nested):
+        raise UsageError(f"{name} is sparse or nested, and an engine takes only dense tensors.")
+    if not isinstance(spec, torch_tensorrt.Input):
+        return
+    if not np.isfinite(spec.tensor_domain).all():
+        raise UsageError(f"The tensor_domain of {name} must be finite, not {spec.tensor_domain}.")
+    for shape in spec.shape.values() if isinstance(spec.shape, dict) else [spec.shape]:
+        if any(n != int(n) for n in shape):
+            raise UsageError(f"The sizes of {name} must be whole numbers, unlike {tuple(shape)}.")

@@ -24,6 +24,8 @@ def parse_size(argument: str, text: object, length: Callable[[str, int], Any]) -
                 return value(left) - value(right)
             case ast.BinOp(left, ast.Mult(), right):
                 return value(left) * value(right)
+            case ast.Call(ast.Name("min"), [left, right], []):
+                return sympy.Min(value(left), value(right))
         raise SyntaxError
 
     try:
@@ -33,5 +35,5 @@ def parse_size(argument: str, text: object, length: Callable[[str, int], Any]) -
     except (SyntaxError, ValueError, RecursionError):
         raise UsageError(
             f"{argument} names {text!r}, which is no size. Write one like 'x.shape[0]', or join "
-            "such sizes and whole numbers with +, - and *."
+            "such sizes and whole numbers with +, -, * and min()."
         ) from None

@@ -13,14 +13,13 @@ import sympy
 import torch
 from torch.export import Dim, ShapesCollection
 
-from .._compat import member_since, pytree, torch_tensorrt
+from .._compat import Min, member_since, pytree, torch_tensorrt
 from ..errors import UsageError
 from ..graph.nodes import expression_of
 from ..shapes.intervals import Span, hull
 from .adapters.caches import register_caches
 from .calls import (
     Call,
-    always_equal_axes,
     as_calls,
     in_the_form_of,
     positional_names,
@@ -29,13 +28,17 @@ from .calls import (
     tiled,
     typical,
 )
+from .inferred import relations_in
 from .leaves import (
     checked_profiles,
     example_of,
     expected_of,
     in_forwards_order,
     named_leaves,
+    refuse_meta,
+    refuse_unusable,
     varied,
+    with_keywords_unpacked,
 )
 from .ranges import symbol_of_dim, tie
 from .relations import parse_size
@@ -101,22 +104,29 @@ class Request:
         if not isinstance(model, torch.nn.Module):
             raise UsageError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
         _refuse_other_types(equal, multiple_of, waive, kwarg_inputs)
-        for name, weight in chain(model.named_parameters(), model.named_buffers()):
-            if weight.is_meta and needs_weights:
-                raise UsageError(
-                    f"{name} is on the meta device, so it has no values. Load it first."
-                )
+        refuse_meta(chain(model.named_parameters(), model.named_buffers()) if needs_weights else ())
         register_caches()
         args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
-        shared = self._read_inputs(model, Call(args, dict(kwarg_inputs or {})), as_calls(samples))
+        given, *calls = (
+            with_keywords_unpacked(model, call)
+            for call in (Call(args, dict(kwarg_inputs or {})), *as_calls(samples))
+        )
+        self.inferred = self._read_inputs(model, given, calls)
         self.waivers = list(map(Waiver.parse, [waive] if isinstance(waive, str) else waive or ()))
         self._has_values = has_values
         self._axes: dict[str, list[str]] = {}
         self._static: dict[str, int] = {}
         self.sizes: dict[str, DynamicSize] = {}
-        shared += self._read_axes()
+        shared = self._read_axes()
         groups: Any = [equal] if equal and isinstance(next(iter(equal)), str) else equal or ()
         parsed = [[self._parse("equal", text) for text in group] for group in [*groups, *shared]]
+        if multiple_of or any(not size.is_Symbol for group in parsed for size in group):
+            self.inferred = [[x for x in group if x in self.sizes] for group in self.inferred]
+        self.inferred = [group for group in self.inferred if group[1:]]
+        parsed += [
+            [sympy.Symbol(x) if x in self.sizes else self._parse("equal", x) for x in group]
+            for group in self.inferred
+        ]
         for group in parsed:
             self._join([self.sizes[size.name] for size in group if size.is_Symbol])
         for text, multiple in (multiple_of or {}).items():
@@ -129,15 +139,18 @@ class Request:
     def _read_inputs(
         self, model: torch.nn.Module, given: Call, samples: list[Call]
     ) -> list[list[str]]:
-        """Returns the groups of axes that only the samples say are equal."""
+        """Returns the groups of sizes that only the samples say are equal."""
         is_spanned = bool(samples) and not given.leaves
         form = in_forwards_order(model, samples[0] if is_spanned else given)
         self.samples = in_the_form_of(form, samples, positional_names(model))
+        for call in (form, *self.samples):
+            for leaf in named_leaves(model, *call):
+                refuse_unusable(*leaf)
         self._call = spanned_by(self.samples) if is_spanned else form
         self.leaves = dict(named_leaves(model, *self._call))
         if samples:
             refuse_misfits(self.samples, [expected_of(*leaf) for leaf in self.leaves.items()])
-        return list(always_equal_axes(self.samples, self.leaves)) if is_spanned else []
+        return list(relations_in(self.samples, self.leaves)) if is_spanned else []
 
     def _read_axes(self) -> list[list[str]]:
         """Returns the groups of axes that `shared_dims` makes equal."""
@@ -323,6 +336,9 @@ def _computed(formula: Any, values: Mapping[Any, Any]) -> Any:
     if not formula.args:
         return values[formula] if formula.is_Symbol else int(formula)
     operands = [_computed(operand, values) for operand in formula.args]
+    if isinstance(formula, sympy.Min):
+        is_plain = all(isinstance(n, int) for n in operands)
+        return min(operands) if is_plain else Min(*operands)
     if formula.is_Pow:
         return prod(operands[:1] * operands[1])
     return sum(operands) if formula.is_Add else prod(operands)

@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 
 from .._compat import TorchDispatchMode, pytree
+from ..operators.detection import CheckingBoxes
 from .calls import Call
 from .views_or_copies import without_writes
 
@@ -32,6 +33,7 @@ def running(device: torch.device, seed: int) -> Iterator[None]:
     torch.default_generator.manual_seed(seed)
     with ExitStack() as stack:
         stack.enter_context(torch.no_grad())
+        stack.enter_context(CheckingBoxes())
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()

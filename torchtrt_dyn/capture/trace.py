@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
+from .. import progress
 from ..about import PACKAGE
 from ..compile_lock import compile_lock
 from ..errors import UsageError, summary
@@ -37,6 +38,7 @@ log = logging.getLogger(PACKAGE)
 @compile_lock()
 def capture(model: torch.nn.Module, request: Request) -> Trace:
     """A program that gives eager's answers, or an error that names the line where it does not."""
+    progress.step("Exporting")
     with preserving_generators(device_of(model)):
         tracer = Tracer(model)
         try:

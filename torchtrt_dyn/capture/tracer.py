@@ -39,6 +39,7 @@ from .recording import Replacement, branching_without_ties, noting_replacements
 from .request import DynamicSize, Example, Request
 from .scopes import dumping_no_graphs, exporting_for_tensorrt
 from .sizes_in_tensors import SizesInTensors
+from .stack_traces import recording_the_models_frames
 from .state import State
 from .symbolic_counts import CountingInExport
 from .symbolic_indices import SelectingInExport
@@ -188,6 +189,7 @@ def _exporting(model: torch.nn.Module, request: Request, lost: list[str]) -> Ite
         tracing_quantizers(model),
         leaving_modules_where_they_are(),
         dumping_no_graphs(),
+        recording_the_models_frames(),
     ]
     with ExitStack() as stack:
         for change in changes:

@@ -12,7 +12,7 @@ from ..intercepting import Args, Func, Intercepting, Kwargs
 Domain = tuple[float, float]  # Its end is excluded, as in `Input(tensor_domain=...)`.
 
 _DEFAULT = (0.0, 2.0)
-_LARGE = 200
+_LARGE, _SMALL = 200, 1 / 16
 _ROUNDED = re.compile(r"linear|conv(\d|_t|olution)|matmul|mm\b|einsum|_norm\b|attention\b")
 
 
@@ -20,6 +20,7 @@ class Values(Enum):
     PLAIN = ""
     NEGATIVE = "negative values"
     LARGE = "large values"
+    SMALL = "small values"  # In the place of plain ones, where the model magnifies their rounding.
 
 
 def domain_of(example: object, dtype: torch.dtype) -> Domain:
@@ -40,7 +41,9 @@ def random_tensor(
     if dtype.is_complex:
         return torch.randn(shape, dtype=dtype, generator=generator, device="cpu")
     low, high = domain
-    if kind is not Values.PLAIN and dtype != torch.bool:
+    if kind is Values.SMALL and dtype.is_floating_point:
+        low, high = low * _SMALL, high * _SMALL
+    if kind in (Values.NEGATIVE, Values.LARGE) and dtype != torch.bool:
         high = max(-low, high, _LARGE if kind is Values.LARGE else 2)
         # Negative integers seldom run at all, and must not keep large ones from being tried.
         is_signed = dtype.is_floating_point or (dtype.is_signed and kind is Values.NEGATIVE)

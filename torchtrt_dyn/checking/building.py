@@ -36,7 +36,7 @@ from .reduction import smallest_failing_part
 @dataclass
 class Build:
     module: Any = None
-    plans: list[bytes] = field(default_factory=list)
+    plans: list[Any] = field(default_factory=list)
     bindings: list[tuple[list[Binding], list[Binding]]] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     uncapturable: list[str] = field(default_factory=list)
@@ -106,7 +106,7 @@ def compile_past_blockers(
             settings = settings | {"dryrun": True}
         else:
             left = [n for n in parts.left_to_pytorch if not has_crashed(n)]
-            build.plans = [engine.serialized_engine for engine in parts.engines]
+            build.plans = list(map(_plan_of, parts.engines))
             build.gpus = next((list(x.gpus) for x in map(engine_of, parts.engines) if x), [])
             build.blockers = [
                 *crashes.values(),
@@ -121,6 +121,11 @@ def compile_past_blockers(
                     again = _Inspection(has_crashed, has_status_outputs=True)
                     build.module = compile_program(program, *inputs, settings, again)
             return build
+
+
+def _plan_of(module: Any) -> Any:
+    engine = engine_of(module)
+    return module.serialized_engine if engine is None else memoryview(engine.plan)
 
 
 def _overlooks_a_stop(device: torch.device) -> bool:

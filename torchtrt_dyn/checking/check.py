@@ -7,10 +7,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from .. import progress
 from ..blockers import Blocker
 from ..capture.as_on_cuda import traced_as_on_cuda
 from ..capture.calls import Call, as_calls
 from ..capture.comparison import Outcome, Verdict
+from ..capture.leaves import refuse_meta
+from ..capture.methods import as_module
 from ..capture.request import Request
 from ..capture.snapshot import preserving, preserving_generators
 from ..capture.trace import capture
@@ -21,7 +24,7 @@ from ..graph.programs import moved
 from ..runtime import gpus as named_gpus
 from ..runtime.gpus import default_device
 from ..shapes.input_sizes import Point
-from . import causes, display
+from . import causes
 from .batching import largest_batch
 from .building import Build, compile_past_blockers
 from .culprit import find_culprit
@@ -47,8 +50,9 @@ _IGNORES_ITS_INPUTS = (
 
 
 @compile_lock()
+@progress.showing()
 def check(
-    model: torch.nn.Module | ExportedProgram,
+    model: Callable[..., Any] | ExportedProgram,
     inputs: Any = (),
     kwarg_inputs: Mapping[str, Any] | None = None,
     *,
@@ -87,17 +91,12 @@ def check(
     if isinstance(model, ExportedProgram):
         if inputs or kwarg_inputs or equal or multiple_of or waive:
             raise UsageError("An exported program is checked over its own ranges: give no inputs.")
-        with display.progress(only_in_a_terminal=True) as on_step:
-            return checked(model, on_step, calls=as_calls(samples))
+        return checked(model, calls=as_calls(samples))
+    module = as_module(model)
     asked = inputs, kwarg_inputs, equal, multiple_of, waive, samples
-    request, eager = Request(model, *asked, has_values=False), copy_of(model, device)
+    request, eager = Request(module, *asked, has_values=False), copy_of(module, device)
     # The copy shares what cannot be copied, and what the model reaches through a closure.
-    with (
-        display.progress(only_in_a_terminal=True) as on_step,
-        preserving_generators(device),
-        preserving(model),
-    ):
-        on_step("Exporting")
+    with preserving_generators(device), preserving(module):
         try:
             tracing = partial(capture, eager, request)
             trace = traced_as_on_cuda(eager, tracing) if device == _CPU else tracing()
@@ -107,15 +106,14 @@ def check(
             return Report.of(device, targets, causes.failed_export(error))
         if training := list(causes.training_mode(eager, trace.program)):
             return Report.of(device, targets, *training)
-        report = checked(trace.program, on_step, eager, calls=request.samples)
-    report.blockers[:0] = trace.replaced
+        report = checked(trace.program, eager, calls=request.samples)
+    report.blockers[:0], report.relations = trace.replaced, request.inferred
     return report
 
 
 @compile_lock()
 def check_program(
     program: ExportedProgram,
-    on_step: Callable[[str], object] = lambda step: None,
     eager: torch.nn.Module | None = None,
     gpus: Sequence[int] = (),
     calls: Sequence[Call] = (),
@@ -123,6 +121,7 @@ def check_program(
     **settings: Any,
 ) -> Report:
     """Compile `program` once, and compare it with `eager`, by default the program itself."""
+    refuse_meta(program.state_dict.items())
     device, samples = _device(gpus), Samples(program, calls)
     if reason := too_large(samples, samples.example):
         problem, advice = f"At the example's size, {reason}.", "Check with a smaller opt size."
@@ -134,7 +133,7 @@ def check_program(
         return compile_past_blockers(moved(program, device), inputs, device, gpus, given)
 
     with torch.no_grad(), preserving_generators(device):
-        on_step("Building the engine")
+        progress.step("Building the engine")
         built = build(device)
         report = Report.of(device, built.gpus or gpus, *dict.fromkeys(built.blockers))
         report.built, report.state = built, State(built.module)
@@ -143,12 +142,12 @@ def check_program(
         report.tolerance = tolerance = tolerance or Tolerance.of(program, device, settings)
         reference = Reference(eager, program, device, report.state.paths)
         trial = Trial(built.module, report.state, reference, program, samples, tolerance, device)
-        agreed = _compare(report, trial, samples, on_step)
+        agreed = _compare(report, trial, samples)
         if agreed and report.ok and not report.state:
             given = program, samples, reference, device, agreed[0], tolerance.relative
             report.largest_batch = largest_batch(*given)
         if trial.wrong_calls and report.plans:
-            on_step("Looking for the operator that differs")
+            progress.step("Looking for the operator that differs")
             report.reset()
             if device != _CPU:  # A GPU shows nothing of what lies between its layers.
                 State(evaluated := build(_CPU).module)
@@ -160,19 +159,17 @@ def check_program(
     return report
 
 
-def _compare(
-    report: Report, trial: Trial, samples: Samples, on_step: Callable[[str], object]
-) -> list[Point]:
+def _compare(report: Report, trial: Trial, samples: Samples) -> list[Point]:
     """Returns the sizes at which the engine agrees with eager, the least first."""
     witnesses = {b: samples.around(b._point) for b in report.blockers if b._point}
     points, outcomes = samples.points(witnesses.values()), []
     for number, call in enumerate(samples.of_the_user):
-        on_step(f"Comparing with eager PyTorch, sample {number + 1} of {len(samples.of_the_user)}")
+        progress.step(f"Comparing with eager, sample {number + 1} of {len(samples.of_the_user)}")
         outcome = trial.with_sample(call)
         outcomes.append(Outcome(outcome.verdict, f"samples[{number}]: {outcome.detail}"))
     drawn = []
     for number, point in enumerate(points, 1):
-        on_step(f"Comparing with eager PyTorch, size {number} of {len(points)}")
+        progress.step(f"Comparing with eager, size {number} of {len(points)}")
         drawn.append(trial.at(point, is_first=number == 1))
     shapes = [*map(samples.shapes_in, samples.of_the_user), *map(samples.shapes, points)]
     report.runs = list(zip(shapes, _unless_nothing_was_found([*outcomes, *drawn]), strict=True))

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..errors import UsageError
-from .signals import raising_on
+from ..signals import raising_on
 
 
 def check_destination(path: Path, source: Path | None = None) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._compat import pytree, trt
 from ..capture.calls import Call
+from ..graph.nodes import arguments
 from ..runtime.cpu.engine import CpuEngine, engine_of
 
 
@@ -25,19 +26,40 @@ def copies(inputs: Sequence[Any]) -> list[Any]:
     return [x.clone() if torch.is_tensor(x) else x for x in inputs]
 
 
-def chosen_positions(compiled: Any, calls: Sequence[Call]) -> list[torch.Tensor]:
-    """What each top-k chose."""
-    found: list[torch.Tensor] = []
+class Choice(NamedTuple):
+    positions: torch.Tensor
+    is_the_best: bool  # Of the scores that the engine itself had.
+
+
+def top_k_choices(compiled: Any, calls: Sequence[Call]) -> list[Choice]:
+    found: list[Choice] = []
 
     def look(engine: CpuEngine, inputs: Sequence[Any]) -> None:
-        values = engine.network.every_value(engine.bound(copies(inputs)))
-        for node, results in engine.converted.items():
-            if node.target is torch.ops.aten.topk.default and results:
-                positions = getattr(results[-1], "itensor", results[-1])
-                found.extend([values[positions].long()] if positions in values else [])
+        nodes = [n for n in engine.converted if n.target is torch.ops.aten.topk.default]
+        tensors = {
+            node: [getattr(x, "itensor", x) for x in (engine.converted[node.args[0]], results[-1])]  # type: ignore[index]
+            for node in nodes
+            if (results := engine.converted[node])
+        }
+        wanted = [x for pair in tensors.values() for x in pair if isinstance(x, trt.ITensor)]
+        values = engine.network.values_of(engine.bound(copies(inputs)), wanted) if wanted else {}
+        for node, pair in tensors.items():
+            if all(isinstance(x, trt.ITensor) and x in values for x in pair):
+                scores, positions = values[pair[0]], values[pair[1]].long()
+                found.append(Choice(positions, _are_the_best(positions, scores, arguments(node))))
 
     watch(compiled, calls, look)
     return found
+
+
+def _are_the_best(positions: torch.Tensor, scores: torch.Tensor, given: Mapping[str, Any]) -> bool:
+    dim = given["dim"]
+    if not scores.numel() or scores.ndim != positions.ndim or scores.isnan().any():
+        return True
+    if not ((positions >= 0) & (positions < scores.shape[dim])).all():
+        return False
+    best = scores.topk(positions.shape[dim], dim, given["largest"]).values
+    return torch.equal(scores.gather(dim, positions).sort(dim).values, best.sort(dim).values)
 
 
 def held(converted: Any, values: Mapping[trt.ITensor, torch.Tensor], eagers: Any) -> Any:

@@ -15,7 +15,7 @@ from ..compiler.status import is_status_check
 from ..graph.copies import COPY, COPY_EACH
 from ..patches.no_gpu import building_for_cpu
 from ..runtime.input_check import Dispatcher
-from .signals import raising_on
+from ..signals import raising_on
 
 # These only name an engine's result, view it as complex numbers, or keep it as state.
 _FREE = (

@@ -34,4 +34,6 @@ def matmuls_of(interpreter: Any) -> Counter[str]:
 
 
 def weight_bytes(interpreter: Any) -> int:
-    return sum(weight.nbytes for weight in interpreter.ctx.weight_refit_map.values())
+    """Tied weights count once."""
+    weights = interpreter.ctx.weight_refit_map.values()
+    return sum(size for _, size in {(weight.data_ptr(), weight.nbytes) for weight in weights})

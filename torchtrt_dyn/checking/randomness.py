@@ -98,7 +98,7 @@ class _SameRandomNumbers(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, generator: Callable[[], torch.Generator]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._generator = generator
 
     def __torch_dispatch__(

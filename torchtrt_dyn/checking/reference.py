@@ -13,7 +13,7 @@ from ..capture.adapters.caches import forget_saved_work
 from ..capture.cuda_autocast import autocasting_as_on_cuda
 from ..capture.snapshot import Snapshot
 from ..graph.programs import moved, without_checks
-from ..operators.detection import SuppressingAsOnCuda
+from ..operators.detection import CheckingBoxes, SuppressingAsOnCuda
 from ..runtime.cpu.cuda_quantizers import QuantizingAsOnCuda
 from ..runtime.cpu.cuda_semantics import ConvolvingAsOnCuda, ResizingAsOnCuda
 from ..runtime.input_check import Dispatcher, InputCheck
@@ -101,7 +101,7 @@ class Reference:
             self._refuse_indices_out_of_bounds(self._screen, args, kwargs)
         # The same draws each time, and the user's generator stays as it is.
         devices = [] if self._device == _CPU else [self._device]
-        with torch.random.fork_rng(devices), self.ties:
+        with torch.random.fork_rng(devices), self.ties, CheckingBoxes():
             torch.default_generator.manual_seed(0)
             if self._device != _CPU:
                 torch.cuda.manual_seed(0)

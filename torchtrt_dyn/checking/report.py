@@ -21,6 +21,7 @@ from . import display, files, triton
 from .building import Build
 from .cuda_graphs import capture_lines
 from .culprit import Culprit
+from .grouping import numbered_together, telling_inputs
 from .plans import Binding
 from .state import State
 from .tolerance import Tolerance
@@ -47,6 +48,7 @@ class Report:
     runs: list[tuple[dict[str, list[int] | int], Outcome]] = field(default_factory=list)
     culprit: Culprit | None = None
     notes: list[str] = field(default_factory=list)
+    relations: list[list[str]] = field(default_factory=list)  # Inferred from the samples.
     largest_batch: int = 0  # That a server may make of several calls.
 
     @classmethod
@@ -62,7 +64,7 @@ class Report:
         return self.ok
 
     @property
-    def plans(self) -> list[bytes]:
+    def plans(self) -> list[Any]:
         return self.built.plans
 
     @property
@@ -156,8 +158,14 @@ class Report:
         title = f"The plan is for {named_gpus.TENSORRT}, on {', '.join(self.gpus)}."
         if not self.gpu and "sm_75" not in self.gpus:
             title += " It does not run on a 20-series card (sm_75)."
-        lines = [*(f"  input {x}" for x in inputs), *(f"  output {x}" for x in outputs)]
-        lines += [f"  state {carried}" for carried in self.built.carried]
+        tensors: dict[str, Any] = {
+            "  input": inputs,
+            "  output": outputs,
+            "  state": self.built.carried,
+        }
+        lines = numbered_together((kind, str(x)) for kind in tensors for x in tensors[kind])
+        if relations := list(map(_relation, self.relations)):
+            lines += ["These hold in every sample, so the engine requires them:", *relations]
         plan, weights = sum(map(len, self.plans)), self.built.weight_bytes
         lines.append(f"It takes {decimal(plan)}, and its weights {decimal(weights)}.")
         if kinds := [f"{count} in {kind}" for kind, count in self.built.matmuls.most_common()]:
@@ -166,11 +174,12 @@ class Report:
         return [title, *lines] * bool(self.plans) + [_ON_TURING] * (IS_RTX and "sm_75" in self.gpus)
 
     def __rich__(self) -> Group:
-        runs = display.table("inputs", "against eager", "")
+        names = telling_inputs([shapes for shapes, _ in self.runs])
+        runs = display.table(*(names if names[1:] else ["inputs"]), "against eager", "")
         for shapes, outcome in self.runs:
-            inputs = "\n".join(f"{name} {shape}" for name, shape in shapes.items())
+            inputs = [f"{name} " * (len(names) == 1) + str(shapes[name]) for name in names] or [""]
             verdict = Text(outcome.verdict.value, _COLORS.get(outcome.verdict, "red"))
-            runs.add_row(inputs, verdict, outcome.detail)
+            runs.add_row(*inputs, verdict, outcome.detail)
         return Group(
             f"Values come from the engine, run on a GPU ({self.gpu})."
             if self.gpu
@@ -211,8 +220,14 @@ class Report:
             "tolerance": self.tolerance and self.tolerance.relative,
             "runs": [{"inputs": shapes, **asdict(outcome)} for shapes, outcome in self.runs],
             "first_difference": self.culprit and asdict(self.culprit),
+            "relations": self.relations,
             "notes": self.notes,
         }
+
+
+def _relation(group: list[str]) -> str:
+    others = f", as do {len(group) - 2} more axes" * (len(group) > 3)
+    return f"  {group[0]} equals {' and '.join(group[-1 if others else 1 :])}{others}"
 
 
 def _as_path(path: Any) -> Path:

@@ -90,7 +90,7 @@ class Samples:
     def kinds_of_values(self) -> list[Values]:
         pairs = zip(self._inputs.values(), self._given, strict=True)
         is_free = any(isinstance(x, torch.Tensor) and not given for x, given in pairs)
-        return list(Values) if is_free else [Values.PLAIN]
+        return [Values.PLAIN, Values.NEGATIVE, Values.LARGE] if is_free else [Values.PLAIN]
 
     def inputs(self, point: Point, kind: Values | None, seed: int = 0) -> Call:
         """The same each time, or with no `kind` uninitialised."""

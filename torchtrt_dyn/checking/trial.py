@@ -9,12 +9,12 @@ from torch.export import ExportedProgram
 
 from .._compat import pytree
 from ..capture.calls import Call
-from ..capture.comparison import Outcome, Verdict, compare, tensors_in
+from ..capture.comparison import Outcome, Verdict, compare, magnified_rounding, tensors_in
 from ..capture.values import RoundingOtherwise, Values, nudged
 from ..errors import NotVerifiedError, summary
 from ..graph.nodes import tensors_of
 from ..shapes.input_sizes import Point
-from .layer_values import chosen_positions
+from .layer_values import Choice, top_k_choices
 from .randomness import Randomness
 from .ranking import in_eagers_order, ranks
 from .reference import Reference
@@ -33,6 +33,7 @@ _MOST_FOR_EVERY_KIND = 2**23
 _NEARBY_RUNS, _MORE_NEARBY_RUNS = 3, 12
 _CALLS = 3  # In a row, for a model with state.
 NOTHING_FOUND = "but nothing was found"
+_MAGNIFIES = "rounding alone moves eager's own outputs"
 
 
 def too_large(samples: Samples, point: Point) -> str | None:
@@ -90,6 +91,11 @@ class Trial:
             return Outcome(Verdict.NOT_VERIFIED, reason)
         plain, *others = self._samples.kinds_of_values
         outcome = self._with_values(point, plain)
+        if _MAGNIFIES in outcome.detail and others:
+            small = self._with_values(point, Values.SMALL)
+            if small.verdict in (Verdict.AGREES, Verdict.DIFFERS):
+                detail = f"with {Values.SMALL.value}, {small.detail}; with others, {outcome.detail}"
+                return Outcome(small.verdict, detail)
         is_small = is_first or self._samples.largest_tensor(point) <= _MOST_FOR_EVERY_KIND
         for kind in others if is_small and outcome.verdict is Verdict.AGREES else ():
             # Large values saturate scores, and no order is defined among those that tie.
@@ -117,7 +123,12 @@ class Trial:
     def _with_calls(self, calls: list[Call], expected: list[Any] | None = None) -> Outcome:
         earlier = self.wrong_calls
         outcome = self._compared(calls, expected or self._eagers(calls))
-        if outcome.verdict is Verdict.DIFFERS and self._agrees_given_its_choices(calls):
+        choices = self._choices(calls) if outcome.detail != "exactly" else []
+        if not all(choice.is_the_best for choice in choices):
+            self.wrong_calls = self.wrong_calls or calls
+            return Outcome(Verdict.DIFFERS, "a top-k does not take the best of its own scores")
+        is_open = outcome.verdict is Verdict.DIFFERS or _MAGNIFIES in outcome.detail
+        if is_open and self._agrees_given([choice.positions for choice in choices], calls):
             self.wrong_calls = earlier
             return Outcome(Verdict.AGREES, "given its choice among scores that nearly tie")
         if outcome.verdict is Verdict.AGREES:
@@ -125,12 +136,14 @@ class Trial:
             return self._randomness.shared_draws(*runs) or outcome
         return outcome
 
-    def _agrees_given_its_choices(self, calls: list[Call]) -> bool:
-        """A top-k inside a model turns a rounding error into a different answer."""
-        if not (self._ranks and self._tolerance.rounding and self._device.type == "cpu"):
-            return False
+    def _choices(self, calls: list[Call]) -> list[Choice]:
         self._state.reset()
-        if not (choices := chosen_positions(self._compiled, calls)):
+        can_see = self._ranks and self._device.type == "cpu"
+        return top_k_choices(self._compiled, calls) if can_see else []
+
+    def _agrees_given(self, choices: list[torch.Tensor], calls: list[Call]) -> bool:
+        """A top-k inside a model turns a rounding error into a different answer."""
+        if not (choices and self._tolerance.rounding):
             return False
         self._eager.ties = TakingTiesInOrder(choices, self._tolerance.relative)
         try:
@@ -188,6 +201,14 @@ class Trial:
             outcome = compare(actual, expected, allowed, others, self._tolerance.is_coarse)
             if outcome.verdict is Verdict.AGREES:
                 return outcome
+        for count in [_NEARBY_RUNS, _MORE_NEARBY_RUNS] if self._tolerance.rounding else []:
+            runs = (outputs for seed in range(count) for outputs in nearby(seed))
+            others = [outputs for outputs in runs if not isinstance(outputs, Exception)]
+            if noise := magnified_rounding(actual, expected, allowed, others):
+                verdict = Verdict.SKIPPED if self._samples.of_the_user else Verdict.NOT_VERIFIED
+                return Outcome(verdict, f"{_MAGNIFIES} by {noise:.0e}")
+            if all(compare(x, expected, allowed).verdict is Verdict.AGREES for x in others):
+                break
         return None
 
     def _nearby(self, calls: list[Call], seed: int) -> list[Any]:

@@ -4,6 +4,7 @@
 the `Compilation` of Dynamo's graph, and calls `build`.
 """
 
+import signal
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.graph import CodeGen
 
-from .. import switch
+from .. import progress, switch
 from .._compat import (
     RELEASE,
     compile_module,
@@ -30,6 +31,7 @@ from ..errors import UsageError
 from ..operators.caches import update_cache
 from ..runtime.input_check import Dispatcher
 from ..shapes.guards.enforcement import enforce
+from ..signals import raising_on
 from .compilation import Compilation
 from .exported import compilation_of
 from .interface import as_the_model_is_called, name_outputs, with_state_in_place
@@ -66,6 +68,7 @@ def compile_program(
 
 
 @compile_lock()
+@progress.showing()
 def build(compilation: Compilation) -> torch.nn.Module:
     """Lower each trace, join them, and have TensorRT build what it has converters for."""
     writes = _lower_each(compilation)
@@ -86,6 +89,7 @@ def read_program(
     given: Mapping[str, Any],
     observer: Observer | None = None,
 ) -> Compilation:
+    progress.step("Decomposing the program", is_detail=True)
     settings, engine_cache = read_settings(given, program)
     args, kwargs = (
         prepare_inputs(inputs, disable_memory_format_check=True)
@@ -124,6 +128,7 @@ def one_graph(compilation: Compilation) -> tuple[Compilation, Writes]:
 
 
 def _lower_each(compilation: Compilation) -> Writes:
+    progress.step("Lowering the graph", is_detail=True)
     writes = Writes([trace.module for trace in compilation.traces])
     looping = [t for t in compilation.traces if compilation.others and has_a_loop(t.module.graph)]
     for trace in compilation.traces:
@@ -172,7 +177,7 @@ def _partition_and_convert(compilation: Compilation) -> GraphModule:
     """Stock's own steps. They ask `dispatch/` about each node, and call the `converters/`."""
     least = admitting_least_sizes(compilation.sizes) if compilation.metadata else nullcontext()
     # What a converter computes from a weight must be a real tensor.
-    with least, unset_fake_temporarily():
+    with least, unset_fake_temporarily(), raising_on(signal.SIGINT, KeyboardInterrupt()):
         compiled: GraphModule = compile_module(
             compilation.module, settings=with_ranges(compilation), **compilation.for_stock
         )

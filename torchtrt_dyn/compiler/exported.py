@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from .._compat import pre_export_lowering, pytree
+from ..capture.leaves import refuse_meta
 from ..errors import UsageError
 from ..graph.nodes import source_line
 from ..graph.programs import device_of, moved, with_own_graph
@@ -82,9 +83,7 @@ def _input_specs(module: GraphModule, args: Any, kwargs: Any) -> dict[Node, Any]
 
 def _refuse_unusable(program: ExportedProgram) -> None:
     refuse_huge_tensors(program.graph)
-    for name, weight in program.state_dict.items():
-        if weight.is_meta:
-            raise UsageError(f"{name} is on the meta device, so it has no values. Load it first.")
+    refuse_meta(program.state_dict.items())
     # This is all that a plain export keeps of `x.data = y`.
     for node in program.graph.find_nodes(op="call_function", target=_ASSIGNS_DATA):
         raise UsageError(

@@ -67,6 +67,7 @@ def inside_export(frames: Iterable[FrameSummary]) -> list[FrameSummary]:
     return list(takewhile(lambda frame: not is_in("export", frame.filename), frames))
 
 
+@cache
 def is_in(package: str, file: str) -> bool:
     """Of a package of PyTorch's."""
     return _posix(file).startswith(f"{_FOLDERS[0]}{package}/")

@@ -9,6 +9,7 @@ from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 
 # Up to this many coordinates, torchvision tells classes apart by moving their boxes apart.
 MOST_SHIFTED = {"cpu": 4000, "cuda": 100_000}
+_POOLING = "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"
 
 
 class SuppressingAsOnCuda(Intercepting):
@@ -64,3 +65,15 @@ def _(boxes: Tensor, scores: Tensor, labels: Tensor, iou_threshold: float, count
 
 def _area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
+
+
+class CheckingBoxes(Intercepting):
+    """torchvision reads whichever image a box names, and may crash the process if there is none."""
+
+    def intercept(self, func: Func, args: Args, kwargs: Kwargs) -> Any:
+        is_pooling = getattr(func, "__name__", "").partition(".")[0] in _POOLING
+        if is_pooling and args[1:] and torch.is_tensor(args[1]):
+            images = args[1][:, 0]
+            if not ((images > -1) & (images < len(args[0]))).all():
+                raise IndexError("the image of a box is out of range")
+        return func(*args, **kwargs)

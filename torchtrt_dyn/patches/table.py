@@ -10,7 +10,9 @@ from ..dispatch import subgraphs
 from ..runtime import saving
 from ..runtime.cuda_graphs import refuse_unsafe_capture
 from ..runtime.gpus import aim_at_this_card
+from ..runtime.monitor import with_a_monitor
 from . import engine_cache, interpreter, other_releases, output_shapes, partitioning
+from .example_tensors import make_example
 from .patch import Patch
 
 _DYNAMO = "torch_tensorrt.dynamo"
@@ -88,6 +90,10 @@ PATCHES = [
           "A CUDA graph would write to copies of the inputs, or replay an old integer."),
     Patch(f"{_INTERPRETER}:TRTInterpreter._populate_trt_builder_config", aim_at_this_card,
           "By itself, TensorRT-RTX builds neither for sm_75 nor for sm_90."),
+    Patch(f"{_INTERPRETER}:TRTInterpreter._populate_trt_builder_config", with_a_monitor,
+          "The builder would show no progress, and would not heed Ctrl-C."),
+    Patch("torch_tensorrt:Input.example_tensor", make_example,
+          "Stock allocates an example of any size, and warns where no dtype is given."),
 
     Patch(f"{_INTERPRETER}:TRTInterpreter.call_function", other_releases.call_with_node,
           "A converter is not told which node it converts.", before=(2, 14)),

@@ -95,7 +95,7 @@ class Dispatcher(torch.nn.Module):
         return self.choices[self._input_check.region(args, kwargs)](*args, **kwargs)
 
 
-# The position and name of an argument of `forward`, how it is nested if it is, and one of its leaves.
+# The position and the name of an argument of `forward`, its pytree spec, and one of its leaves.
 Place = tuple[int, str, Any, int]
 
 

@@ -42,16 +42,17 @@ class Branch:
     """A function whose `if` on a size or a value only chooses between two means to one answer."""
 
     function: Any
-    answer: bool  # To each such question of its own.
+    answer: Callable[[Any, Any], bool | None]  # Of the question and the locals. None makes a guard.
 
     def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[object]:
         stock = SymNode.guard_bool
 
         def on_branch(node: SymNode, *args: Any) -> bool:
             caller = frames.direct_caller(through=("__torch_function__", "intercept"))
-            if node.expr.free_symbols and caller and caller.f_code is self.function.__code__:
+            is_own = node.expr.free_symbols and caller and caller.f_code is self.function.__code__
+            if is_own and caller and (answer := self.answer(node, caller.f_locals)) is not None:
                 on_use()
-                return self.answer
+                return answer
             return stock(node, *args)
 
         return patch.object(SymNode, "guard_bool", on_branch)

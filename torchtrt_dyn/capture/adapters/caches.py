@@ -10,10 +10,18 @@ from ..._compat import pytree, register_flattening
 from ...errors import UsageError
 
 _MODULE = "transformers.cache_utils"
+_PROCESSORS_RESULTS = {
+    "transformers.tokenization_utils_base": "BatchEncoding",
+    "transformers.feature_extraction_utils": "BatchFeature",
+}
 
 
 def register_caches() -> None:
     """If transformers is in use, and has not done so itself. It lasts: programs name the class."""
+    for module, name in _PROCESSORS_RESULTS.items():
+        kind = getattr(sys.modules.get(module), name, None)
+        if kind and kind not in pytree.SUPPORTED_NODES:
+            _register(kind, lambda x: (dict(x), None), lambda named, _, kind=kind: kind(named))
     if not (library := sys.modules.get(_MODULE)):
         return
     for kind, parts, build in (
@@ -36,7 +44,7 @@ def _register(kind: type, parts: Any, build: Any) -> None:
     def as_traced(cache: Any, spec: Any) -> list[Any]:
         values, context = flatten(cache) if isinstance(cache, kind) else ([], None)
         if context != spec.context:
-            raise ValueError(f"The engine takes a {kind.__name__} with the traced one's layers.")
+            raise ValueError(f"The engine takes a {kind.__name__} with the traced one's parts.")
         return values
 
     pytree.register_pytree_node(

@@ -26,7 +26,7 @@ def of_layers(kinds: Iterable[type]) -> Iterator[Adapter | Branch]:
         transform = import_module(f"{_DETECTION}.transform")
         yield Adapter(transform, "paste_masks_in_image", _paste)
     if boxes := sys.modules.get(_BOXES):  # Any model may call its plain function.
-        yield Branch(boxes.batched_nms, False)
+        yield Branch(boxes.batched_nms, lambda *_: False)
         yield Adapter(boxes, "_batched_nms_coordinate_trick", _batched_nms)
         yield Adapter(boxes, "_batched_nms_vanilla", _batched_nms)
 

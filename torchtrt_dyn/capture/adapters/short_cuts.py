@@ -1,7 +1,8 @@
 """Branches of transformers that only skip work which would change nothing. It is always done."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from .adapter import Branch, function_behind
 
@@ -13,4 +14,31 @@ def of_layers(kinds: Iterable[type]) -> Iterator[Branch]:
     for module in (sys.modules[name] for name in names):
         for name in _SHORT_CUTS:
             if function := function_behind(vars(module).get(name)):
-                yield Branch(function, True)
+                yield Branch(function, lambda *_: True)
+    for library, name, answer in _AT_ONE if names else ():
+        if function := function_behind(getattr(sys.modules.get(library), name, None)):
+            yield Branch(function, answer)
+
+
+def _as_if_not_one(question: Any, _: object = None) -> bool | None:
+    """The example's answer to a comparison of a length with 1, if the example is longer."""
+    sides = getattr(question.expr, "args", ())
+    examples = {side.xreplace(question.shape_env.backed_var_to_val) for side in sides}
+    is_longer = 1 in sides and all(n.is_Integer and n >= 1 for n in examples) and len(examples) == 2
+    return question.hint if is_longer else None
+
+
+def _unless_it_decides_the_mask(question: Any, variables: Mapping[str, Any]) -> bool | None:
+    decides = variables.get("attention_mask") is None and variables.get("is_causal", True)
+    return None if decides else _as_if_not_one(question)
+
+
+# Nearly every model has these, and each would double the time of its export.
+_AT_ONE: list[tuple[str, str, Any]] = [
+    ("transformers.masking_utils", "_preprocess_mask_arguments", _as_if_not_one),
+    (
+        "transformers.integrations.sdpa_attention",
+        "sdpa_attention_forward",
+        _unless_it_decides_the_mask,
+    ),
+]

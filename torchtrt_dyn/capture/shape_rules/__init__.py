@@ -22,6 +22,7 @@ from . import (
     pool_1d,
     quotients,
     recurrent,
+    remembering,
     same_sizes,
     sections,
     trials,
@@ -75,6 +76,7 @@ def inferring_shapes_over_ranges() -> Iterator[None]:
         stack.enter_context(patch.dict(FAKE_KERNELS, kernels))
         # An operator that is not listed here would be decomposed before its kernel is asked.
         stack.enter_context(patch.dict(META_KERNELS, dict.fromkeys(_KEPT_WHOLE)))
+        stack.enter_context(remembering.remembering_arithmetic())
         stack.enter_context(quotients.simplifying_shallowly())
         stack.enter_context(multiples.rounding_up_to_multiples())
         stack.enter_context(cancelling.cancelling_factors())

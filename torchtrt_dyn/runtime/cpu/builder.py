@@ -1,6 +1,7 @@
 """TensorRT's real builder, for a GPU that is not here. What it builds becomes a `CpuEngine`."""
 
 import logging
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
@@ -24,7 +25,7 @@ class CpuBuilder:
         return getattr(self._builder, name)
 
     def build_serialized_network(self, net: Any, config: Any) -> Any:
-        return self.build_engine_with_config(net, config).plan
+        return self.build_engine_with_config(net, config).serialized
 
     def build_engine_with_config(self, net: Any, config: Any) -> CpuEngine:
         settings, gpus = self._interpreter.compilation_settings, able_to_run(net, self._gpus)
@@ -46,8 +47,11 @@ class CpuBuilder:
             )
         if plan is None:
             raise EngineError(f"TensorRT could not build the engine: {'; '.join(errors)}")
-        self.engine = CpuEngine(self._interpreter, plan, gpus)
-        Runtime.note(plan, self.engine)
+        # The runtime would copy the plan twice, and with no GPU it only has to find the engine.
+        serialized = uuid.uuid4().bytes if self._builds_apart else plan
+        self.engine = CpuEngine(self._interpreter, serialized, gpus)
+        self.engine.plan = plan if self._builds_apart else None
+        Runtime.note(serialized, self.engine)
         return self.engine
 
 

@@ -22,9 +22,10 @@ class CpuEngine:
 
     streamable_weights_size = device_memory_size_v2 = 0
 
-    def __init__(self, interpreter: Any, plan: Any, gpus: Sequence[int]) -> None:
+    def __init__(self, interpreter: Any, serialized: Any, gpus: Sequence[int]) -> None:
         ctx, module = interpreter.ctx, interpreter.module
-        self.plan, self.gpus, self.name = plan, gpus, ctx.net.name
+        self.serialized, self.gpus, self.name = serialized, gpus, ctx.net.name
+        self.plan: Any = None  # If what is serialized only stands for it.
         self.input_specs = list(interpreter.input_specs)
         self.network = Network(ctx.net, dict(ctx.weight_refit_map))
         self.converted: dict[Node, Any] = interpreter.env
@@ -50,8 +51,8 @@ class CpuEngine:
 
     def serialize(self) -> Any:
         """Once. A second copy of a large plan would stay in memory."""
-        plan, self.plan = self.plan, None
-        return plan
+        serialized, self.serialized = self.serialized, None
+        return serialized
 
     def get_tensor_name(self, index: int) -> str:
         return str(list(self._tensors)[index])
@@ -103,7 +104,10 @@ class Runtime:
         cls.engines[hashlib.sha256(plan).digest()] = engine
 
     def deserialize_cuda_engine(self, plan: Any) -> CpuEngine:
-        if (engine := self.engines.get(hashlib.sha256(plan).digest())) is None:
+        holders = (x for x in self.engines.values() if x.plan and memoryview(x.plan) == plan)
+        if (
+            engine := self.engines.get(hashlib.sha256(plan).digest()) or next(holders, None)
+        ) is None:
             raise EngineError(
                 "With no GPU, a plan runs only beside the module that it was built in."
             )

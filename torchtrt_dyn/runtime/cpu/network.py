@@ -1,7 +1,7 @@
 """Evaluating an INetworkDefinition, layer by layer."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
 
@@ -29,8 +29,15 @@ class Network:
 
     @torch.no_grad()
     def evaluate(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        values = self.values_of(inputs, self.outputs)
+        fresh = partial(torch.clone, memory_format=torch.contiguous_format)
+        return [values[t] if t in self.aliased else fresh(values[t]) for t in self.outputs]
+
+    @torch.no_grad()
+    def values_of(self, inputs: Sequence[torch.Tensor], wanted: Iterable[trt.ITensor]) -> Values:
+        """Any other goes after its last reader. So is all inside a loop or a branch."""
         values = dict(zip(self.inputs, inputs, strict=True))
-        readers = Counter([*self.outputs, *(t for step in self._steps for t in step.inputs)])
+        readers = Counter([*wanted, *(t for step in self._steps for t in step.inputs)])
         with torch.device("cpu") if torch.get_default_device().type != "cpu" else nullcontext():
             for step in self._steps:
                 _run(step, values)
@@ -38,16 +45,11 @@ class Network:
                 for tensor in step.inputs:
                     if not readers[tensor]:
                         values.pop(tensor, None)
-        fresh = partial(torch.clone, memory_format=torch.contiguous_format)
-        return [values[t] if t in self.aliased else fresh(values[t]) for t in self.outputs]
-
-    @torch.no_grad()
-    def every_value(self, inputs: Sequence[torch.Tensor]) -> Values:
-        """But for those inside a loop or a conditional."""
-        values = dict(zip(self.inputs, inputs, strict=True))
-        for step in self._steps:
-            _run(step, values)
         return values
+
+    def every_value(self, inputs: Sequence[torch.Tensor]) -> Values:
+        outputs = (tensor for layer in self.layers for tensor in layer.outputs)
+        return self.values_of(inputs, [*self.inputs, *outputs])
 
     @cached_property
     def _steps(self) -> list[Step]:

@@ -118,7 +118,8 @@ def _of_modelopt(
         return Parameters(1 / inverse, 0, FP8.low, FP8.high, True, inverse)
     high = 2 ** (bits - 1 + unsigned) - 1
     low = 0 if unsigned else -high - (not narrow)
-    inverse = torch.where(largest > 2**-24, high / largest, 0)
+    # `high / largest` would multiply by a reciprocal, and round a near tie otherwise.
+    inverse = torch.where(largest > 2**-24, torch.full_like(largest, high) / largest, 0)
     return Parameters(largest / high, 0, low, high, inverse=inverse)
 
 

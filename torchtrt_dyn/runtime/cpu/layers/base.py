@@ -82,7 +82,7 @@ class Layer:
         if not weights.size:
             return None
         if isinstance(weights, np.ndarray):
-            return torch.tensor(weights)
+            return torch.from_numpy(weights)
         # NumPy has no bf16, fp8 or 4 bits, so TensorRT cannot hand these back. They were noted.
         if (noted := self._recorded.get(f"{self.name} {role}")) is None:
             raise NotVerifiedError(f"the weights of {self.name} cannot be read back")
