@@ -42,6 +42,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=version("torchtrt-dyn"))
     parser.set_defaults(verbose=False)
     commands = parser.add_subparsers(required=True, dest="command")
+    _add_build(commands.add_parser("build", help="make verified engines of a transformers model"))
+    _add_run(commands.add_parser("run", help="give a text, an image or audio to what was built"))
     _add_check(
         commands.add_parser(
             "check",
@@ -52,6 +54,39 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     commands.add_parser("demo", help="compile SqueezeNet, with the pack and with stock")
     commands.add_parser("ops", help="list the operators that are covered")
     return parser.parse_args(words)
+
+
+def _add_build(build: argparse.ArgumentParser) -> None:
+    build.epilog = "Exits with 0 when verified, 1 when not, 2 on bad usage or an unknown model."
+    build.add_argument("model", help="its name on the Hugging Face Hub, or its folder")
+    build.add_argument("-o", "--output", type=_path, required=True, metavar="FOLDER")
+    build.add_argument("--max-batch-size", type=_count, metavar="N", help="beams included")
+    build.add_argument("--max-length", type=_count, metavar="N", help="in tokens, with new ones")
+    build.add_argument("--dtype", help="float32, float16 or bfloat16; by default the model's")
+    build.add_argument("--quantize", metavar="KIND", help="int8 or int4, for the weights")
+    build.add_argument(
+        "--gpu", action="append", metavar="SM", help="build for this GPU, such as sm_89; may repeat"
+    )
+    _add_trust(build)
+
+
+def _add_run(run: argparse.ArgumentParser) -> None:
+    run.add_argument("folder", type=_path, help="from build")
+    run.add_argument("input", nargs="+", help="a text, a pair of texts, or an image or audio file")
+    run.add_argument("--max-new-tokens", type=_count, metavar="N", help="by default up to 256")
+    _add_trust(run)
+
+
+def _add_trust(command: argparse.ArgumentParser) -> None:
+    trust = "let code from the model's repository run"
+    command.add_argument("--trust-remote-code", action="store_true", help=trust)
+    command.add_argument("--verbose", action="store_true", help="show the libraries' warnings")
+
+
+def _count(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number of at least 1")
+    return int(text)
 
 
 def _add_check(check: argparse.ArgumentParser) -> None:

@@ -93,8 +93,10 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Take unmodified library models to one engine each."""
-    session.run(project(session, "test"), "-m", "benchmarks", "models", *session.posargs)
+    """Take unmodified library models to one engine each, pretrained ones among them."""
+    session.run(
+        project(session, "test"), "-m", "benchmarks", "models", "pretrained", *session.posargs
+    )
 
 
 @nox.session
@@ -144,4 +146,4 @@ def ruff(session: nox.Session) -> None:
 @nox.session
 def mypy(session: nox.Session) -> None:
     """Check the source's types, strictly."""
-    session.run(project(session, "lint"), "-m", "mypy")
+    session.run(project(session, "lint", "hub"), "-m", "mypy")

@@ -14,7 +14,7 @@ from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking import display, files
 from torchtrt_dyn.cli.commands import quiet
 
-from . import building, decoding, host, precision, routes, running, tables
+from . import building, decoding, host, precision, pretrained, routes, running, scale, tables
 
 PARTS = {
     part.__name__: part
@@ -23,7 +23,11 @@ PARTS = {
         building.folding,
         building.growth,
         building.models,
+        pretrained.pretrained,
         routes.routes,
+        scale.depth,
+        scale.memory,
+        scale.start,
         decoding.decoding,
         host.host,
         precision.precision,
@@ -34,7 +38,15 @@ PARTS = {
         running.rivals,
     )
 }
-OF_MODELS = ("models", "half_models", "routes", "latency", "latency_of_cases", "rivals")
+OF_MODELS = (
+    "models",
+    "pretrained",
+    "half_models",
+    "routes",
+    "latency",
+    "latency_of_cases",
+    "rivals",
+)
 
 
 def main() -> int:

@@ -21,6 +21,10 @@ class UsageError(ValueError):
     """The pack was given something that it cannot work with."""
 
 
+class UnsoundError(RuntimeError):
+    """No engine of a model could be verified. The message has the report."""
+
+
 def summary(error: BaseException) -> str:
     # The FX interpreter appends the whole graph's context after a blank line.
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10) * 2)[0]}"

@@ -4,7 +4,6 @@ import argparse
 import re
 import sys
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import diffusers
@@ -18,6 +17,7 @@ from torchtrt_dyn.runtime.gpus import default_device
 
 from ..processes import Job, in_own_processes
 from .architectures import names
+from .generation import generating
 from .survey import NO_MODEL, ROUTES, Finding, Record, measure
 
 _PAGE = Path(__file__).parents[2] / "docs" / "tables" / "libraries.md"
@@ -26,7 +26,7 @@ _PAGE = Path(__file__).parents[2] / "docs" / "tables" / "libraries.md"
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.libraries", description=__doc__)
     parser.add_argument("--only", default="", metavar="PATTERN", help="the names that match")
-    parser.add_argument("--first", type=int, metavar="N", help="stop after N architectures")
+    parser.add_argument("--first", type=int, metavar="N", help="the first N for each route")
     parser.add_argument("--routes", nargs="+", choices=list(ROUTES), default=list(ROUTES))
     parser.add_argument("--again", action="store_true", help="also try what the record has")
     parser.add_argument("--seconds", type=int, default=300, help="the limit for each attempt")
@@ -43,7 +43,10 @@ def main() -> int:
         record.add(finding := finding or Finding(*job, "dies, or does not finish"))
         print(*filter(None, vars(finding).values()), sep="  ", flush=True)
 
-    jobs = list(product(chosen[: options.first], options.routes))
+    fitting = {"generation": [name for name in chosen if name in generating()]}
+    jobs = [
+        (x, route) for route in options.routes for x in fitting.get(route, chosen)[: options.first]
+    ]
     jobs = [job for job in jobs if options.again or job not in record.findings]
     with quiet():
         attempts = partial(measure, most_seconds=options.seconds)

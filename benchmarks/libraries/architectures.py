@@ -21,6 +21,8 @@ _LENGTH = 2, 12, 40
 _SMALLEST_FIRST = "test atto femto pico nano xxs xxt xs tiny _t0 _b0 _s0 050 _ti _t small _s 18 26"
 
 Inputs = dict[str, tuple[tuple[Any, ...], dict[str, Any]]]  # Each with its axes and its options.
+# What makes the model, what gives its likely inputs, and the arguments that are no tensors.
+Recipe = tuple[Callable[[], Any], Callable[..., Any], dict[str, Any]]
 
 
 class NoTinyModelError(Exception):
@@ -53,15 +55,12 @@ class ByName(torch.nn.Module):
         return result if isinstance(result, torch.Tensor) else result[0]
 
 
-def tiny(name: str) -> tuple[Model, torch.nn.Module]:
+def tiny(name: str, keeps_depth: bool = False) -> tuple[Model, torch.nn.Module]:
     """With the first of its likely inputs that eager PyTorch takes all over their range."""
     library, _, architecture = name.partition("/")
     try:
-        make, choices, fixed = _LIBRARIES[library](architecture)
-        with torch.device("meta"):
-            count = sum(weight.numel() for weight in make().parameters())
-        if count > _MOST_WEIGHTS:
-            raise ValueError(f"{count:,} weights are left")
+        make, choices, fixed = _LIBRARIES[library](architecture, keeps_depth)
+        refuse_large(make)
         inner = Model(name, make).load()
     except Exception as error:
         raise NoTinyModelError(summary(error)) from error
@@ -78,6 +77,13 @@ def tiny(name: str) -> tuple[Model, torch.nn.Module]:
         except Exception as error:
             failure = summary(error)
     raise NoTinyModelError(failure)
+
+
+def refuse_large(make: Callable[[], torch.nn.Module]) -> None:
+    with torch.device("meta"):
+        count = sum(weight.numel() for weight in make().parameters())
+    if count > _MOST_WEIGHTS:
+        raise ValueError(f"{count:,} weights are left")
 
 
 def _just_past_opt(model: Model) -> Iterator[torch.Tensor]:
@@ -107,11 +113,11 @@ def _images(name: str, channels: int, side: int) -> Iterator[Inputs]:
         yield {name: ((BATCH, channels, span, span), {})}
 
 
-def _of_transformers(name: str) -> tuple[Callable[[], Any], Callable[..., Any], dict[str, Any]]:
+def _of_transformers(name: str, keeps_depth: bool) -> Recipe:
     import transformers
 
     default = transformers.AutoConfig.for_model(name)
-    config = type(default).from_dict(shrunk(default.to_dict()))
+    config = type(default).from_dict(shrunk(default.to_dict(), keeps_depth))
 
     def choices(model: Any) -> Iterator[Inputs]:
         takes = inspect.signature(model.forward).parameters
@@ -139,8 +145,8 @@ def _of_transformers(name: str) -> tuple[Callable[[], Any], Callable[..., Any], 
     return partial(transformers.AutoModel.from_config, config), choices, fixed
 
 
-def _of_timm(family: str) -> tuple[Callable[[], Any], Callable[..., Any], dict[str, Any]]:
-    """A family's smallest member, to judge by its name."""
+def _of_timm(family: str, keeps_depth: bool) -> Recipe:
+    """A family's smallest member, to judge by its name. It always has its real depth."""
     import timm
 
     members = timm.list_models(module=family)
@@ -152,12 +158,12 @@ def _of_timm(family: str) -> tuple[Callable[[], Any], Callable[..., Any], dict[s
     return partial(timm.create_model, name, num_classes=10), choices, {}
 
 
-def _of_diffusers(name: str) -> tuple[Callable[[], Any], Callable[..., Any], dict[str, Any]]:
+def _of_diffusers(name: str, keeps_depth: bool) -> Recipe:
     import diffusers
 
     kind = getattr(diffusers.models, name)
     settings = inspect.signature(kind.__init__).parameters.values()
-    config = shrunk({p.name: p.default for p in settings if p.default is not p.empty})
+    config = shrunk({p.name: p.default for p in settings if p.default is not p.empty}, keeps_depth)
 
     def choices(model: Any) -> Iterator[Inputs]:
         takes = inspect.signature(model.forward).parameters

@@ -37,12 +37,18 @@ _OF_STAGES = {"depths": 1, "layers_per_block": 1, "block_out_channels": WIDTH}
 _LAYERS = "num_hidden_layers", "num_layers", "n_layer"
 
 
-def shrunk(settings: Mapping[str, Any]) -> dict[str, Any]:
+_DEPTHS = *_LAYERS, "n_layers", "depth", "depths", "num_single_layers", "layers_per_block"
+_DEPTHS += "encoder_layers", "decoder_layers", "num_decoder_layers", "num_encoder_layers"
+
+
+def shrunk(settings: Mapping[str, Any], keeps_depth: bool = False) -> dict[str, Any]:
     small = dict(settings)
     layers = next((settings[name] for name in _LAYERS if settings.get(name)), None)
     for name, value in settings.items():
+        if keeps_depth and (name in _DEPTHS or (isinstance(value, list) and len(value) == layers)):
+            continue
         if isinstance(value, dict) and name.endswith("config"):
-            small[name] = shrunk(value)
+            small[name] = shrunk(value, keeps_depth)
         elif type(value) is int and name in _SMALL:
             small[name] = min(value, _SMALL[name])
         elif type(value) is int and name.endswith(("token_id", "token_index", "pad_index")):

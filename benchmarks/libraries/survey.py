@@ -18,6 +18,7 @@ from ..attempts import ONE_ENGINE, Attempt, attempt
 from ..processes import end_after
 from ..routes import by_onnx
 from .architectures import NoTinyModelError, tiny
+from .generation import RIGHT, WITH_NO_CACHE, by_from_pretrained
 
 NO_MODEL = "no tiny model"
 
@@ -62,14 +63,21 @@ def _by_onnx(model: Model, eager: torch.nn.Module) -> dict[str, Any]:
     return {"verdict": ONE_ENGINE, "kernels": arrival.kernels, "bytes": arrival.bytes}
 
 
-ROUTES = {"pack": _by_pack, "stock": _by_stock, "ONNX": _by_onnx}
+_PEERS = "stock", "ONNX"
+ROUTES = {
+    "pack": lambda name: _by_pack(*tiny(name)),
+    "stock": lambda name: _by_stock(*tiny(name)),
+    "ONNX": lambda name: _by_onnx(*tiny(name)),
+    "real depth": lambda name: _by_pack(*tiny(name, keeps_depth=True)),
+    "generation": by_from_pretrained,
+}
 
 
 def measure(name: str, route: str, most_seconds: int) -> Finding:
     end_after(most_seconds)
     start = time.process_time()
     try:
-        figures = ROUTES[route](*tiny(name))
+        figures = ROUTES[route](name)
     except NoTinyModelError as error:
         figures = {"verdict": NO_MODEL, "cause": str(error)}
     except Exception as error:
@@ -101,15 +109,18 @@ class Record:
         lines = [f"Of the {listed} architectures that the libraries list, {len(names)} were tried."]
         for route in routes:
             verdicts = [f.verdict for f in self.findings.values() if f.route == route]
-            lines.append(
-                f"Route {route}: {verdicts.count(ONE_ENGINE)} are one right engine with no guard, "
-                f"of the {len(verdicts) - verdicts.count(NO_MODEL)} that have a tiny model."
-            )
-        lines += filter(None, (self._against(peer) for peer in routes if peer != "pack"))
+            right = f"{verdicts.count(ONE_ENGINE)} are one right engine with no guard"
+            if route == "generation":
+                slow = verdicts.count(WITH_NO_CACHE)
+                right = f"{verdicts.count(RIGHT) + slow} give eager's tokens, {slow} with no cache"
+            tried = len(verdicts) - verdicts.count(NO_MODEL)
+            lines.append(f"Route {route}: {right}, of the {tried} that have a tiny model.")
+        lines += filter(None, (self._against(peer) for peer in routes if peer in _PEERS))
         rows = [["architecture", *routes, "cause"], ["---"] * (len(routes) + 2)]
         for name in names:
             found = [self.findings.get((name, route)) for route in routes]
-            cause = found[0].cause.replace("|", "\\|") if found[0] else ""
+            own = (f.cause for f in found if f and f.cause and f.route not in _PEERS)
+            cause = next(own, "").replace("|", "\\|")
             rows.append([f"`{name}`", *map(_cell, found), cause])
         return "\n".join([*lines, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
 

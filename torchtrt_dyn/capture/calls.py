@@ -38,6 +38,8 @@ def as_calls(samples: Any) -> list[Call]:
 
 
 def _as_call(number: int, sample: Any) -> Call:
+    if isinstance(sample, Call):
+        return sample
     if isinstance(sample, Mapping):
         return Call((), dict(sample))
     if not isinstance(sample, tuple | list | torch.Tensor):

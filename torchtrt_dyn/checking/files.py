@@ -52,14 +52,33 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
 
 
 def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
-    """With those of its parents that are missing."""
+    with writing_folder(path) as folder:
+        for name, content in contents.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+
+
+@contextmanager
+def writing_folder(path: Path, replaces: bool = False) -> Iterator[Path]:
+    """A draft, which takes the place of `path` at the end. Missing parents come with it."""
     top = _first_missing(path)
     with _draft_beside(top) as draft:
-        for name, content in contents.items():
-            file = draft / _followed(path).relative_to(top) / name
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
-        os.replace(draft, top)
+        (folder := draft / _followed(path).relative_to(top)).mkdir(parents=True)
+        yield folder
+        old = draft.with_name("old")
+        try:
+            if replaces:
+                os.replace(top, old)
+            os.replace(draft, top)
+        finally:
+            if old.exists() and not top.exists():
+                os.replace(old, top)
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"The destination must be a path, not a {type(path).__name__}.")
+    return Path(path).expanduser()
 
 
 def _first_missing(path: Path) -> Path:

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -85,6 +84,13 @@ class Report:
             return "the engine differs from eager PyTorch"
         return None if Verdict.AGREES in self.verdicts else "no size was verified"
 
+    def summary(self) -> str:
+        agreeing = sum(outcome.verdict is Verdict.AGREES for _, outcome in self.runs)
+        return (
+            f"{decimal(sum(map(len, self.plans)))}, for {', '.join(self.gpus)}. It agrees with "
+            f"eager in {agreeing} of {len(self.runs)} runs, on {self.gpu or 'the CPU evaluation'}."
+        )
+
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Call what was built, as you would call the model. With no GPU, the CPU evaluates it.
 
@@ -114,7 +120,7 @@ class Report:
             path: The file. For `model.plan`, the first values of state go to `model.state.pt`.
         """
         self._refuse_to_ship()
-        files.check_destination(target := _as_path(path))
+        files.check_destination(target := files.as_path(path))
         contents = {target: self.plans[0]}
         if self.state.first_values:
             files.check_destination(beside := target.parent / f"{target.stem}.state.pt")
@@ -134,7 +140,7 @@ class Report:
                 f"Triton cannot serve this plan, because it updates {carried.input} in place. "
                 "Write it with save_engine, and run it with torchtrt_dyn.load."
             )
-        files.check_new_folder(target := _as_path(folder))
+        files.check_new_folder(target := files.as_path(folder))
         text = triton.configuration(*self._interface(), self.largest_batch)
         contents = {"config.pbtxt": text.encode(), "1/model.plan": self.plans[0]}
         contents |= {"model.state.pt": self._first_values()} if self.state.first_values else {}
@@ -228,9 +234,3 @@ class Report:
 def _relation(group: list[str]) -> str:
     others = f", as do {len(group) - 2} more axes" * (len(group) > 3)
     return f"  {group[0]} equals {' and '.join(group[-1 if others else 1 :])}{others}"
-
-
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"The destination must be a path, not a {type(path).__name__}.")
-    return Path(path).expanduser()

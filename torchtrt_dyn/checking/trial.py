@@ -32,7 +32,7 @@ _MOST_FOR_EVERY_KIND = 2**23
 # Among hundreds of channels, three runs often move one by far less than it can move.
 _NEARBY_RUNS, _MORE_NEARBY_RUNS = 3, 12
 _CALLS = 3  # In a row, for a model with state.
-NOTHING_FOUND = "but nothing was found"
+NOTHING_FOUND, TOO_LARGE = "but nothing was found", "a tensor would have"
 _MAGNIFIES = "rounding alone moves eager's own outputs"
 
 
@@ -40,7 +40,7 @@ def too_large(samples: Samples, point: Point) -> str | None:
     count = samples.largest_tensor(point)
     if count <= MAX_ELEMENTS:
         return None
-    return f"a tensor would have {count:,} elements, and the limit is {MAX_ELEMENTS:,}"
+    return f"{TOO_LARGE} {count:,} elements, and the limit is {MAX_ELEMENTS:,}"
 
 
 class Trial:

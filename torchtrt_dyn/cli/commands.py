@@ -26,7 +26,7 @@ from ..graph.nodes import operator_name
 from ..runtime import gpus
 from ..runtime.gpus import default_device
 from ..switch import disabled
-from . import demo
+from . import demo, tasks
 from .loading import load_program
 
 
@@ -134,4 +134,4 @@ def _ops(options: argparse.Namespace) -> int:
     return SOUND
 
 
-_COMMANDS = {"check": _check, "demo": _demo, "ops": _ops}
+_COMMANDS = {"check": _check, "demo": _demo, "ops": _ops, "build": tasks.build, "run": tasks.run}

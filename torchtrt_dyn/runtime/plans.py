@@ -146,6 +146,10 @@ class Plan(torch.nn.Module):
                 given[name].copy_(outputs[output])
         return {n: x for n, x in outputs.items() if n not in (f"next_{x}" for x in self._next)}
 
+    def with_those_needed(self, /, **inputs: Any) -> Any:
+        """A call with all of the model's inputs. A plan lacks those that it does not read."""
+        return self(**{name: x for name, x in inputs.items() if name in self._arguments})
+
     def _choose_profile(self, given: dict[str, torch.Tensor]) -> None:
         sizes = {n: tuple(x.tolist() if n in self._integers else x.shape) for n, x in given.items()}
 

@@ -36,6 +36,10 @@ def _unless_it_decides_the_mask(question: Any, variables: Mapping[str, Any]) -> 
 # Nearly every model has these, and each would double the time of its export.
 _AT_ONE: list[tuple[str, str, Any]] = [
     ("transformers.masking_utils", "_preprocess_mask_arguments", _as_if_not_one),
+    *(
+        ("transformers.masking_utils", f"create_{kind}causal_mask", _as_if_not_one)
+        for kind in ("", "sliding_window_", "chunked_")
+    ),
     (
         "transformers.integrations.sdpa_attention",
         "sdpa_attention_forward",

@@ -12,6 +12,7 @@ from .branches import inline_branches
 from .complex_numbers import split_complex_tensors
 from .experts import unify_grouped_matmuls
 from .float64.splitting import split_doubles
+from .grouped_heads import keep_heads_grouped
 from .high_rank import merge_high_rank_axes
 from .loops import lower_loops
 from .masked_rows import compute_masked_rows_in_place
@@ -45,6 +46,7 @@ PASSES: list[Pass | None] = [
     Pass(lower_loops),
     Pass(unify_grouped_matmuls),
     Pass(split_complex_tensors),
+    Pass(keep_heads_grouped),
     Pass(fit_attention_to_its_layer),
     Pass(keep_attention_out_of_its_layer, when=lambda c: c.joins_a_loop),
     Pass(translate_quantizers, sets_precision=True),
