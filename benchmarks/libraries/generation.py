@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.models.auto import modeling_auto
+from transformers.models.auto import modeling_auto as auto
 
 from testbed.zoo.model import Model
 from torchtrt_dyn.errors import summary
@@ -23,8 +23,8 @@ _OPTIONS = {"max_new_tokens": 10, "min_new_tokens": 10, "do_sample": False, "num
 def generating() -> dict[str, Any]:
     """Each family that makes text of text, with the class that loads it."""
     kinds = {
-        transformers.AutoModelForCausalLM: modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-        transformers.AutoModelForSeq2SeqLM: modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+        transformers.AutoModelForCausalLM: auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        transformers.AutoModelForSeq2SeqLM: auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
     }
     return {f"transformers/{name}": kind for kind, names in kinds.items() for name in names}
 

@@ -18,7 +18,8 @@ class Binding:
     is_shape_tensor: bool = False  # An integer that sizes are computed from.
 
     def __str__(self) -> str:
-        ranges = (f"{p['min']} to {p['max']}" for p in self.profiles or () if p["min"] != p["max"])
+        profiles = self.profiles if any(p["min"] != p["max"] for p in self.profiles or ()) else None
+        ranges = dict.fromkeys(f"{p['min']} to {p['max']}" for p in profiles or ())
         return " ".join(
             filter(None, [f"{self.name} {self.dtype}{self.shape}", " or ".join(ranges)])
         )

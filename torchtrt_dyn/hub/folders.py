@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from ..about import VERSION
 from ..checking import files
@@ -59,7 +59,7 @@ def write(destination: Any, model: Any) -> None:
         for part, plan in bundle.plans.items():
             (draft / f"{part}.plan").write_bytes(plan)
         if bundle.weights:
-            save_file({name: x.cpu() for name, x in bundle.weights.items()}, draft / WEIGHTS)
+            (draft / WEIGHTS).write_bytes(save({n: x.cpu() for n, x in bundle.weights.items()}))
         generation_config = model.generation_config if "decoder" in bundle.plans else None
         for saved in (model.config, bundle.processor):
             if saved is not None:

@@ -21,6 +21,8 @@ from .folders import Bundle
 from .layout import Layout
 from .modules import HIDDEN, SOURCE_MASK, nested
 
+_IDLE = "return_dict", "use_cache", "is_first_iteration", "next_sequence_length"
+
 
 class Engines:
     config: Any
@@ -65,7 +67,7 @@ class Engines:
 
 def _refuse_others(given: Mapping[str, Any]) -> None:
     for name, value in given.items():
-        is_idle = value is None or value is False or name in ("return_dict", "use_cache")
+        is_idle = value is None or value is False or name in _IDLE
         if not (is_idle or (name == "token_type_ids" and not value.any())):
             raise UsageError(f"The engine does not take {name}.")
 
@@ -192,7 +194,7 @@ class EncoderDecoder(Generating):
 
     def forward(
         self,
-        *args: Any,
+        input_ids: Any = None,
         attention_mask: Any = None,
         decoder_input_ids: Any = None,
         decoder_attention_mask: Any = None,
@@ -200,12 +202,17 @@ class EncoderDecoder(Generating):
         encoder_outputs: Any = None,
         cache: Any = None,
         logits_to_keep: int = 0,
+        input_features: Any = None,
+        input_values: Any = None,
+        pixel_values: Any = None,
         **others: Any,
     ) -> Any:
         cache = others.pop("past_key_values", cache)
+        _refuse_others(others)
         if encoder_outputs is None:
-            encoder_outputs = self.encode(*args, attention_mask=attention_mask, **others)
-        _refuse_others({n: x for n, x in others.items() if n not in self.layout.inputs})
+            firsts = input_ids, input_features, input_values, pixel_values
+            first = next((x for x in firsts if x is not None), None)
+            encoder_outputs = self.encode(first, attention_mask=attention_mask)
         if not (isinstance(encoder_outputs, Mapping) and HIDDEN in encoder_outputs):
             raise UsageError(
                 "encoder_outputs must be what this model's get_encoder() has returned."

@@ -1,8 +1,8 @@
 """A model's task, and each engine that it takes: its module, its ranges and its samples."""
 
 import inspect
+import logging
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from .._compat import RELEASE, pytree, torch_tensorrt
+from ..about import PACKAGE
 from ..capture.calls import Call, tiled
 from ..capture.comparison import Verdict, compare
 from ..capture.inferred import relations_in
-from ..errors import UsageError
+from ..errors import UsageError, summary
 from ..shapes.input_sizes import profiles_of
 from .caches import has_only_keys_and_values, tensors_of
 from .inputs import BATCH, Ranges, part_of, ranges_of, spec_of, token_ids
@@ -61,8 +62,9 @@ def designs_for(model: Any, processor: Any, pooling: Any, options: Options) -> I
         yield _one_call(OneCall(model, pooling), ranges, layout)
         return
     decoder = _Decoder(model, processor, ranges, layout)
-    for cache in [*filter(None, [decoder.first_cache()]), None]:
-        yield decoder.design(cache)
+    if with_a_cache := decoder.design_with_a_cache():
+        yield with_a_cache
+    yield decoder.design(None)
 
 
 def _has_an_encoder(model: Any) -> bool:
@@ -111,13 +113,15 @@ class _Decoder:
         given = arguments_of(self._model, inputs) | encoded
         return self._model(**given, use_cache=use_cache, return_dict=True)
 
-    def first_cache(self) -> Any:
-        """After one token. None unless it can be filled in place."""
-        with suppress(Exception):  # Then the model reads the whole text at each step.
+    def design_with_a_cache(self) -> Design | None:
+        """None unless the model has only keys and values, and takes a cache of fixed size."""
+        try:
             cache = self._run(True, input_ids=self._ids[:, :1]).cache
             own = cache.self_attention_cache if self._ranges else cache
-            return own if has_only_keys_and_values(own, 1) else None
-        return None
+            return self.design(own) if has_only_keys_and_values(own, 1) else None
+        except Exception as error:
+            logging.getLogger(PACKAGE).info("The model takes no such cache: %s", summary(error))
+            return None
 
     def _counts_positions(self) -> bool:
         """Whether the model, given none, numbers them from 0, padding or not."""
