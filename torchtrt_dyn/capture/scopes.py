@@ -26,6 +26,7 @@ from .._compat import (
 from ..compile_lock import compile_lock
 from .recording import asserting_ratios, recording_guards
 from .shape_rules import inferring_shapes_over_ranges
+from .shape_rules.unknown_lengths import answering_as_for_a_long_one
 from .symbolic_indices import selecting_in_dynamo
 
 _depth = 0  # Only the thread that holds the lock reads it.
@@ -45,7 +46,7 @@ def tracing_for_tensorrt(*more: Callable[[], AbstractContextManager[object]]) ->
 
 
 def exporting_for_tensorrt() -> AbstractContextManager[None]:
-    return tracing_for_tensorrt(recording_guards, asserting_ratios)
+    return tracing_for_tensorrt(recording_guards, asserting_ratios, answering_as_for_a_long_one)
 
 
 def is_tracing() -> bool:

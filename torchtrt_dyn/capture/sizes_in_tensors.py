@@ -7,13 +7,15 @@ import operator
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._compat import FakeTensor
+from .._compat import FakeTensor, pytree
 from ..graph import frames
 from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 from .recording import note_branch
+from .size_tables import tables_in
 
 frames.SYMBOLIC_NUMBERS.add(__file__)
 
@@ -42,7 +44,7 @@ _EXACT = (*_WIDE, torch.bool)
 class SizesInTensors(Intercepting):
     def __init__(self, model: torch.nn.Module, written: Container[int]) -> None:
         super().__init__()
-        self._values = WeakIdKeyDictionary()
+        self._values, self._tables = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         self.taken_for_constants: set[int] = set()
         # A buffer that is neither saved nor written is part of the architecture, such as a stride.
         self._constants = [
@@ -60,9 +62,20 @@ class SizesInTensors(Intercepting):
         is_read = func in (torch.Tensor.__bool__, torch.Tensor.item)
         if is_read and args[0].dtype in _EXACT and (value := self._value(args[0])) is not None:
             return value if name == "item" else _truth(value)
+        if name == "tolist" and (table := self._table(args[0])) is not None:
+            return np.asarray(table, dtype=object).tolist() if args[0].ndim else table
+        if func in (torch.tensor, torch.as_tensor) and args and _is_a_list_of_sizes(args[0]):
+            func = _from_a_list
         if name in ("getitem", "setitem"):
             args = (args[0], self._with_sizes(args[1]), *args[2:])
         result = func(*args, **kwargs)
+        if (tables := tables_in(result, name, args, kwargs, self._table)) is not None:
+            pairs = zip(result, tables, strict=True) if name == "unbind" else [(result, tables)]
+            for x, table in pairs:
+                if x.ndim:
+                    self._tables[x] = table
+                elif isinstance(x, FakeTensor) and not x._version:
+                    self._note(x, table.item() if isinstance(table, np.ndarray) else table)
         if isinstance(result, FakeTensor) and not result.ndim and result not in self._values:
             args, kwargs = by_position(["data"], *by_position(["input", "other"], args, kwargs))
             # Any further keyword, such as `alpha`, changes the operation.
@@ -71,6 +84,11 @@ class SizesInTensors(Intercepting):
             if values and all(value is not None for value in values) and not result._version:
                 self._note(result, _result(name, values, result.dtype))
         return result
+
+    def _table(self, x: torch.Tensor) -> Any:
+        if not x.ndim:
+            return value if type(value := self._value(x)) in (int, torch.SymInt) else None
+        return None if x.is_inference() or x._version else self._tables.get(x)
 
     def _with_sizes(self, index: Any) -> Any:
         """PyTorch 2.11 would fix a slice's bound that is a tensor."""
@@ -97,6 +115,23 @@ class SizesInTensors(Intercepting):
                 self._note(x, value)
                 self.taken_for_constants.add(identity)
         return self._values.get(x)
+
+
+def _is_a_list_of_sizes(data: Any) -> bool:
+    kinds = set(map(type, pytree.tree_leaves(data))) if isinstance(data, list | tuple) else set()
+    return bool(kinds - {int, float}) and kinds <= {int, float, torch.SymInt, torch.SymFloat}
+
+
+def _from_a_list(data: Any, dtype: Any = None, device: Any = None, **_: Any) -> torch.Tensor:
+    """Export keeps sizes symbolic only in a flat list, and only for `torch.tensor`."""
+    numbers, shape = pytree.tree_leaves(data), []
+    while isinstance(data, list | tuple):
+        shape.append(len(data))
+        data = data[0]
+    if any(type(n) in (float, torch.SymFloat) for n in numbers):
+        dtype = dtype or torch.get_default_dtype()
+    options = {"dtype": dtype or torch.int64, "device": device}
+    return torch.stack([torch.scalar_tensor(n, **options) for n in numbers]).reshape(shape)
 
 
 def _truth(value: Any) -> bool:

@@ -146,10 +146,11 @@ class Change(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, inputs: Any = ()) -> None:
         self.holders: dict[int, Holder] = {}
         self.tensors: dict[str, torch.Tensor] = {}  # Each under a name that is an identifier.
         self._pending = deque[tuple[str, Any]](model.named_modules())
+        self._visit(inputs, "the inputs", None)
         slots: dict[int, _Slots] = {}
         while self._pending:
             path, owner = self._pending.popleft()
@@ -181,7 +182,7 @@ class Snapshot:
         path += f".{next(numbers)}" if numbers else ""
         if isinstance(value, torch.Tensor):
             self.tensors[re.sub(r"\W", "_", path)] = value
-        elif not isinstance(value, _PLAIN) and _is_the_models(value):
+        elif not isinstance(value, _PLAIN) and is_the_models(value):
             self._pending.append((path, value))
 
     def changes(self) -> list[Change]:
@@ -275,7 +276,7 @@ def _has_equal_content(a: Any, b: Any) -> bool:
     return True
 
 
-def _is_the_models(value: object) -> bool:
+def is_the_models(value: object) -> bool:
     if isinstance(value, torch.nn.Module | SimpleNamespace):
         return True
     has_attributes = isinstance(getattr(value, "__dict__", None), dict) or _slots_of(type(value))

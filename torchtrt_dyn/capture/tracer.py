@@ -25,6 +25,7 @@ from ..shapes.guards.violations import Violation, find_violations
 from ..shapes.input_sizes import NAME, Axis, InputSizes, axes_of, user_inputs
 from ..shapes.limits import refuse_huge_tensors
 from .adapters import adapting
+from .branches.following import Branches
 from .builtins import SymbolicBuiltins
 from .containers import noting_lost_items, refuse_lost_items
 from .cuda_autocast import autocasting_as_on_cuda
@@ -99,7 +100,7 @@ class Tracer:
         self.liberties: set[Liberty] = set()  # Those that it has taken.
         self.real_branches: set[Site] = set()  # They looked like padding branches.
         self.idle_branches: set[Site] = set()  # They have been shown to be.
-        self._misread = 0
+        self._branches, self._misread = Branches(model), 0
 
     def trace(self, request: Request, example: Example, keeps_sizes_apart: bool = False) -> Trace:
         """Again, for as long as a trace shows something that it should have known."""
@@ -121,7 +122,7 @@ class Tracer:
                     return _read(program, request, causes, taken, texts)
 
     def _lessons(self) -> tuple[int, ...]:
-        return self.state.lessons, self._builtins.lessons, self._misread
+        return self.state.lessons, self._builtins.lessons, self._branches.lessons, self._misread
 
     def _export(self, request: Request, example: Example, taken: Taken, texts: Any) -> Any:
         args, kwargs, shapes = request.examples(device_of(self.model), example)
@@ -131,6 +132,7 @@ class Tracer:
             _exporting(self.model, request, lost),
             self._taking_liberties(taken, texts),
             constants,
+            self._branches.followed(),
             self.state.traced(),
         ):
             program = torch.export.export(

@@ -24,6 +24,7 @@ from ..graph.programs import every_node
 from ..patches.watching import watching_builds, watching_converters
 from ..runtime.cpu.builder import tensorrt_errors
 from ..runtime.cpu.engine import engine_of
+from ..runtime.plans import CHECKS_OUTPUT
 from ..shapes.data_dependent import makes_a_data_dependent_size
 from . import causes
 from .cuda_graphs import obstacles_to_capture
@@ -45,6 +46,10 @@ class Build:
     weight_bytes: int = 0
     gpus: list[int] = field(default_factory=list)  # If the engine's formats narrow them.
     failing_part: list[Node] = field(default_factory=list)
+
+    @property
+    def has_checks(self) -> bool:
+        return any(x.name == CHECKS_OUTPUT for _, outputs in self.bindings for x in outputs)
 
 
 @dataclass

@@ -143,7 +143,7 @@ def check_program(
         reference = Reference(eager, program, device, report.state.paths)
         trial = Trial(built.module, report.state, reference, program, samples, tolerance, device)
         agreed = _compare(report, trial, samples)
-        if agreed and report.ok and not report.state:
+        if agreed and report.ok and not (report.state or built.has_checks):
             given = program, samples, reference, device, agreed[0], tolerance.relative
             report.largest_batch = largest_batch(*given)
         if trial.wrong_calls and report.plans:

@@ -11,6 +11,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..compile_lock import compile_lock
+from ..compiler.checks import IS_A_CHECK
 from ..compiler.status import is_status_check
 from ..graph.copies import COPY, COPY_EACH
 from ..patches.no_gpu import building_for_cpu
@@ -28,6 +29,10 @@ _FREE = (
     torch.ops.aten.view_as_real.default,
     torch.ops.aten.view_as_complex.default,
 )
+
+
+def _is_free(node: Node) -> bool:
+    return node.target in _FREE or IS_A_CHECK in node.meta or is_status_check(node)
 
 
 def choices_of(compiled: Any) -> list[Any]:
@@ -51,7 +56,7 @@ class Parts:
                     self.engines.append(child)
                 elif isinstance(child, GraphModule) and "_run_on_acc" not in node.target:
                     self._add_graph(child)
-            elif node.op == "call_function" and not (node.target in _FREE or is_status_check(node)):
+            elif node.op == "call_function" and not _is_free(node):
                 self.left_to_pytorch.append(node)
 
 

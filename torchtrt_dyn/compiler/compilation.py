@@ -10,6 +10,7 @@ from ..shapes.guards.metadata import TraceMetadata
 from ..shapes.guards.violations import Violation
 from ..shapes.input_sizes import InputSizes
 from ..shapes.intervals import Profile
+from .checks import Checks
 from .observer import Observer
 
 
@@ -27,6 +28,7 @@ class Compilation:
     refused: list[Violation] = field(default_factory=list)  # Where no trace is right.
     observer: Observer = field(default_factory=Observer)
     joins_a_loop: bool = False  # Another trace, which is to share its engine, has one.
+    checks: Checks = field(default_factory=lambda: Checks(0))
     codegen: Any = None  # How the model's arguments and results are flattened.
 
     @property

@@ -17,6 +17,7 @@ from torch.fx.graph import CodeGen
 
 from .. import progress, switch
 from .._compat import (
+    DYNAMO_CONVERTERS,
     RELEASE,
     compile_module,
     interpret_module_to_result,
@@ -25,16 +26,20 @@ from .._compat import (
     unset_fake_temporarily,
 )
 from ..capture.adapters.caches import caches_as_lists
+from ..capture.scopes import tracing_for_tensorrt
 from ..capture.steps import CannotShare
 from ..compile_lock import compile_lock
 from ..errors import UsageError
 from ..operators.caches import update_cache
 from ..runtime.input_check import Dispatcher
+from ..runtime.plans import CHECKS_OUTPUT
 from ..shapes.guards.enforcement import enforce
+from ..shapes.guards.narrowing import keeping_ranges
 from ..signals import raising_on
+from .checks import MESSAGES, Checks, assertions, indices_into_integers
 from .compilation import Compilation
 from .exported import compilation_of
-from .interface import as_the_model_is_called, name_outputs, with_state_in_place
+from .interface import KEY, as_the_model_is_called, name_outputs, with_state_in_place
 from .lower import lower
 from .observer import Observer
 from .passes.attention import has_a_loop
@@ -131,13 +136,21 @@ def _lower_each(compilation: Compilation) -> Writes:
     progress.step("Lowering the graph", is_detail=True)
     writes = Writes([trace.module for trace in compilation.traces])
     looping = [t for t in compilation.traces if compilation.others and has_a_loop(t.module.graph)]
+    checks = Checks(after=len(writes))
     for trace in compilation.traces:
-        trace.joins_a_loop = any(other is not trace for other in looping)
+        trace.joins_a_loop, trace.checks = any(other is not trace for other in looping), checks
         trace.codegen = trace.module.graph._codegen
         trace.module.graph.set_codegen(CodeGen())
+        writes.lift(trace.module)
+    with tracing_for_tensorrt(), keeping_ranges():
+        checks.lift([trace.module for trace in compilation.traces], assertions)
+    for trace in compilation.traces:
         with within_profiles(trace):
-            writes.lift(trace.module)
             lower(trace)
+    DYNAMO_CONVERTERS.set_compilation_settings(compilation.settings)
+    with tracing_for_tensorrt(), keeping_ranges():
+        checks.lift([trace.module for trace in compilation.traces], indices_into_integers)
+    for trace in compilation.traces:
         trace.observer.sees(trace.module.graph)
     compilation.refused = unanswered(compilation)
     _tell_of_refusals(compilation)
@@ -155,6 +168,8 @@ def _settle(compilation: Compilation, writes: Writes) -> None:
         compilation.settings = replace(settings, min_block_size=1)
     if compilation.metadata:
         enforce(module, compilation.sizes, compilation.metadata, compilation.refused)
+    if messages := compilation.checks.messages:
+        compilation.checks.output_of(module).meta |= {KEY: CHECKS_OUTPUT, MESSAGES: messages}
     module.recompile()
     compilation.observer.sees(module.graph)
 
@@ -167,6 +182,7 @@ def _module(compilation: Compilation, writes: Writes) -> GraphModule:
         sizes, pairs = compilation.sizes, writes.pairs(compilation.module)
         are_in_place = [value.target is update_cache for _, value in pairs]
         compiled = results.as_the_model_returns(_partition_and_convert(compilation))
+    compilation.checks.keep(compiled)
     writes.keep(compiled, are_in_place)
     if sizes.several:
         choose_a_profile_at_each_call(compiled)

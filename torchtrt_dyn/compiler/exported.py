@@ -23,6 +23,7 @@ from ..shapes.regions import find_in
 from .autocast import taking_over_autocast
 from .compilation import Compilation
 from .decomposition import decomposed
+from .scalars_from_values import keep_numbers_in_tensors
 
 _ASSIGNS_DATA = torch.ops.aten._has_compatible_shallow_copy_type.default
 
@@ -54,6 +55,9 @@ def compilation_of(
 def _of_one_trace(program: ExportedProgram, settings: Any) -> Compilation:
     """Stock's first passes change `program`, and strip its guards."""
     metadata = sizes_and_metadata(program)[1]
+    for module in program.graph_module.modules():
+        if isinstance(module, GraphModule):
+            keep_numbers_in_tensors(module.graph)
     program = pre_export_lowering(program, taking_over_autocast(program, settings))
     return Compilation(decomposed(program, settings), settings, metadata.profiles, metadata)
 

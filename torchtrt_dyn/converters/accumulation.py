@@ -15,7 +15,7 @@ from ..network.ordering import search
 from ..network.segments import merge_of, merged_by_slot
 from ..network.tensor import Reduce, Tensor
 from ..shapes.dim import Size, at_most, equal, maximum
-from .out_of_bounds import Positions, checked, read, written
+from .out_of_bounds import Positions, checked, read, spoiled, written
 from .promotion import Operand, as_tensor, computing, widened
 
 aten = torch.ops.aten
@@ -55,6 +55,7 @@ def index_reduce(
     net.require(equal(prod(index.shape), rows.shape[0]), "each row of the source needs one index")
     matrices = [net.reshape(t, (t.shape[0], prod(old.shape[1:]))) for t in (old, rows)]
     new = _reduced_into(net, matrices[0], net.flatten(index), matrices[1], reduce, include_self)
+    new = spoiled(net, new, checked(net, index, net.node.args[2], net.with_rank(x, 1), dim))
     return net.reshape(net.move_axis(net.reshape(new, old.shape), 0, dim), x.shape)
 
 
@@ -102,9 +103,8 @@ def scatter_reduce(
     slots = slots + net.iota(index.shape, with_axis(steps, dim, 0))
     slots = replace(positions, at=slots).or_else(net, -1)
     old, rows = (net.unsqueeze(net.flatten(t), 1) for t in (x, src))
-    return net.reshape(
-        _reduced_into(net, old, net.flatten(slots), rows, reduce, include_self), x.shape
-    )
+    new = _reduced_into(net, old, net.flatten(slots), rows, reduce, include_self)
+    return net.reshape(spoiled(net, new, positions), x.shape)
 
 
 @computing(

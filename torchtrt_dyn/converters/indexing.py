@@ -19,7 +19,7 @@ from ..network.segments import merged_by_slot
 from ..network.tensor import Reduce, Tensor
 from ..shapes.dim import Size, always_equal, at_most, equal, maximum
 from ..shapes.judge import always_holds
-from .out_of_bounds import Positions, checked, read, read_elements, written
+from .out_of_bounds import Positions, checked, read, read_elements, spoiled, written
 from .promotion import computes_plainly, widened
 
 aten = torch.ops.aten
@@ -160,6 +160,7 @@ def index_put(
         new = net.cast(
             widened(net, old) + net.reshape(net.where(is_hit, sums, 0), old.shape), x.dtype
         )
+        new = spoiled(net, new, positions)
     else:
 
         def write(old: Tensor, at: Tensor) -> Tensor:

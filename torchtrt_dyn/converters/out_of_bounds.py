@@ -1,6 +1,7 @@
 """Positions outside their axis. Eager raises there, which an engine cannot do for a value.
 
-So such an index reads NaN, or 0 where the dtype has no NaN, and a write to it is dropped.
+So such an index reads NaN, and a write to it makes all of the result NaN. Where the dtype has no
+NaN, it reads 0 and the write is dropped, and `compiler/checks.py` has the call raise.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import torch
 from ..graph.nodes import traced
 from ..graph.signs import is_always_below, is_never_negative, start_of_count
 from ..network.builder import FILL, Builder
-from ..network.tensor import Tensor
+from ..network.tensor import Reduce, Tensor
 from ..shapes.dim import Size, at_most, equal, maximum
 
 
@@ -76,4 +77,14 @@ def written(
         return write(x, positions.at)
     n = x.shape[axis]
     longer = net.along(x, axis, -1, n + 1, outside=FILL)
-    return net.along(write(longer, positions.or_else(net, -1) + 1), axis, 1, n)
+    return spoiled(
+        net, net.along(write(longer, positions.or_else(net, -1) + 1), axis, 1, n), positions
+    )
+
+
+def spoiled(net: Builder, result: Tensor, positions: Positions) -> Tensor:
+    """That of a write."""
+    if positions.is_inside is None or not result.dtype.is_floating_point:
+        return result
+    misses = net.reduce(Reduce.SUM, net.flatten(net.cast(~positions.is_inside, torch.int32)), 0)
+    return net.where(misses < 1, result, torch.nan)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._compat import member_since, pytree
+from ..compiler.checks import MESSAGES
 from ..compiler.interface import KEY, NEXT_OF
 from ..compiler.writes import BUFFER
 from ..dispatch.bridge import Bridge
@@ -24,7 +25,8 @@ def finish_network(
     inputs = interpreter.module.graph.find_nodes(op="placeholder")
     state = [x.target for x in inputs if BUFFER in x.meta.get("custom", {}) and x.target in sources]
     ctx = interpreter.ctx
-    ctx.net.name = name_of_network(sources, state, ctx.requires_output_allocator)
+    checks = [m for x in node.all_input_nodes for m in x.meta.get(MESSAGES, ())]
+    ctx.net.name = name_of_network(sources, state, checks, ctx.requires_output_allocator)
     return outputs
 
 

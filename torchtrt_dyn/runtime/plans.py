@@ -10,17 +10,22 @@ import torch
 
 from .._compat import IS_RTX, RELEASE, torch_tensorrt, trt
 from ..errors import UsageError
+from ..operators.checks import RAISES
 from .gpus import TENSORRT, default_device
 
 # A network's name is in its plan. The pack's is this, and then what a caller has to know, as JSON.
 _NAME = "torchtrt_dyn "
+CHECKS_OUTPUT = "checks_passed"
 # TensorRT-RTX begins a plan with a tag, its length and its version. Plain TensorRT has another tag.
 _HEADER, _TAGS = struct.Struct("<4s12xQ4B"), {b"vtrt": "TensorRT-RTX", b"ftrt": "plain TensorRT"}
 
 
-def name_of_network(next_values: dict[str, str], state: list[str], needs_allocator: bool) -> str:
+def name_of_network(
+    next_values: dict[str, str], state: list[str], checks: list[str], needs_allocator: bool
+) -> str:
     """`next_values` has the output for each input that is state, or that the model writes to."""
-    facts = {"format": 1, "next": next_values, "state": state, "allocator": needs_allocator}
+    facts = {"format": 1, "next": next_values, "state": state, "checks": checks}
+    facts["allocator"] = needs_allocator
     return _NAME + json.dumps(facts)
 
 
@@ -101,6 +106,7 @@ class Plan(torch.nn.Module):
                 f"{str(state_file)!r}. Keep that file beside the plan."
             )
         self._next: dict[str, str] = facts["next"]
+        self._checks: list[str] = facts["checks"]
         self._in_place = {name for name in self._outputs if engine.get_aliased_input_tensor(name)}
         self.state = {name: x.to(default_device(), copy=True) for name, x in self._first.items()}
         self._arguments = [name for name in self._inputs if name not in self.state]
@@ -141,6 +147,8 @@ class Plan(torch.nn.Module):
         outputs = dict(
             zip(self._outputs, [results] if torch.is_tensor(results) else results, strict=False)
         )
+        if self._checks:
+            _assert_each(outputs.pop(CHECKS_OUTPUT), self._checks)
         for name, output in self._next.items():
             if output not in self._in_place:
                 given[name].copy_(outputs[output])
@@ -169,6 +177,14 @@ class Plan(torch.nn.Module):
             self.engine.set_optimization_profile(self._profile)
 
 
+def _assert_each(passed: torch.Tensor, messages: list[str]) -> None:
+    """Only a check that eager makes in Python waits for the GPU."""
+    for holds, message in zip(passed, messages, strict=True):
+        torch.ops.aten._assert_async.msg(
+            holds.cpu() if message.startswith(RAISES) else holds, message
+        )
+
+
 def _first_values(file: Path) -> dict[str, torch.Tensor]:
     try:
         return (
@@ -185,7 +201,7 @@ def _facts_of(engine: Any, inputs: list[str], outputs: list[str], state: Any) ->
     else:
         named = {name: f"next_{name}" for name in inputs if f"next_{name}" in outputs}
         is_aliased = any(map(engine.get_aliased_input_tensor, outputs))
-        facts = {"next": named, "state": [], "allocator": not is_aliased}
+        facts = {"next": named, "state": [], "checks": [], "allocator": not is_aliased}
     if facts.get("format", 1) > 1:
         raise UsageError("A later release of torchtrt_dyn has written this plan. Upgrade the pack.")
     if unknown := sorted(state.keys() - facts["next"].keys()):

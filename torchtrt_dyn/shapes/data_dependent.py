@@ -18,6 +18,11 @@ def data_dependent_sizes(node: Node) -> set[sympy.Symbol]:
     return {symbol for expr in exprs for symbol in expr.free_symbols if str(symbol).startswith("u")}
 
 
+def is_unbacked(symbol: sympy.Basic) -> bool:
+    """Whether it stands for an integer or a float that is read from a tensor."""
+    return str(symbol).startswith(("u", "zuf"))
+
+
 def makes_a_data_dependent_size(node: Node) -> bool:
     if node.op != "call_function":
         return False

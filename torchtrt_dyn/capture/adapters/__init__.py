@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
-from . import codecs, detectors, packed_images, recurrences, same_padding, short_cuts, whole_patches
+from . import (
+    codecs,
+    detectors,
+    durations,
+    packed_images,
+    packed_sequences,
+    recurrences,
+    same_padding,
+    short_cuts,
+    whole_patches,
+)
 from .adapter import Adapter, Branch
 
-_FAMILIES = codecs, detectors, packed_images, recurrences, same_padding, short_cuts, whole_patches
+_FAMILIES: list[Any] = [codecs, detectors, durations, packed_images, packed_sequences, recurrences]
+_FAMILIES += [same_padding, short_cuts, whole_patches]
 
 
 def adapters_for(model: torch.nn.Module) -> list[Adapter | Branch]:

@@ -33,7 +33,7 @@ class Adapter:
             on_use()
             return self.replacement(*args, **kwargs)
 
-        is_static = isinstance(inspect.getattr_static(self.owner, self.name), staticmethod)
+        is_static = isinstance(inspect.getattr_static(self.owner, self.name, None), staticmethod)
         return patch.object(self.owner, self.name, staticmethod(adapted) if is_static else adapted)
 
 
