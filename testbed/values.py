@@ -72,7 +72,7 @@ def largest_if_any(x):
 def filled_or_cut(x):
     kept = x[x > 0]
     count = kept.shape[0]
-    if count < 6:
+    if count < 6:  # noqa: SIM108
         kept = torch.cat([kept, kept.new_zeros(6 - count)])
     else:
         kept = kept[:6]

@@ -15,6 +15,11 @@ def there_and_back(name, inputs, kernel, **settings):
     return case(name, fn, inputs, tolerance=1e-5)
 
 
+def windows_of_a_transposed_view(x):
+    y = (x * 2).transpose(0, 1).view(x.shape[1], x.shape[0], 2, 2)
+    return y.as_strided((*y.shape[:2], 3), (*y.stride()[:2], 1)) + 1
+
+
 ROWS = [
     *using(
         aten.unfold.default,
@@ -42,6 +47,7 @@ ROWS = [
         case("as_strided_offset", lambda x: x.as_strided((3, 2), (x.shape[1], 2), 1), "h,w"),
         case("as_strided_transposed", lambda x: x.mT.as_strided((4, 3), (2, 1)), "h,w"),
         case("as_strided_whole", lambda x: x.mT.as_strided((x.shape[0], 1, 4), (4, 9, 1)), "h,4"),
+        case("as_strided_of_a_view", windows_of_a_transposed_view, "n,m,4"),
         case("as_strided_crossed", lambda x: x.as_strided((4, x.shape[0]), (1, 4)), "h,4"),
     ),
 ]

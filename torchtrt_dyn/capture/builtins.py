@@ -58,6 +58,8 @@ def _number(plain: type, convert: Callable[[Any], Any]) -> type:
             return convert(args[0])
         if len(args) == 1 and isinstance(args[0], FakeTensor) and plain is int:
             return (args[0] if args[0].dtype == torch.int64 else args[0].long()).item()
+        if len(args) == 1 and isinstance(args[0], FakeTensor) and args[0].is_floating_point():
+            return args[0].item()
         return plain(*args, **kwargs)
 
     return _like(plain, call, dtype=np.dtype(plain))  # For `astype(int)`.

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._compat import FakeTensor, pytree
+from .._compat import FakeTensor, pytree, statically_known_true
 from ..graph import frames
 from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 from .recording import note_branch
@@ -78,12 +78,20 @@ class SizesInTensors(Intercepting):
                     self._note(x, table.item() if isinstance(table, np.ndarray) else table)
         if isinstance(result, FakeTensor) and not result.ndim and result not in self._values:
             args, kwargs = by_position(["data"], *by_position(["input", "other"], args, kwargs))
+            if name == "div" and self._rounds_down(args, kwargs):
+                name, kwargs = "floordiv", {}
             # Any further keyword, such as `alpha`, changes the operation.
             operands = args[:1] if name in _KEEPING else [*args, *[None] * bool(kwargs)]
             values = list(map(self._value, operands))
             if values and all(value is not None for value in values) and not result._version:
                 self._note(result, _result(name, values, result.dtype))
         return result
+
+    def _rounds_down(self, args: Args, kwargs: Kwargs) -> bool:
+        values, mode = list(map(self._value, args)), kwargs.get("rounding_mode")
+        are_sizes = all(type(n) in (int, torch.SymInt) for n in values) and len(kwargs) == 1
+        is_positive = are_sizes and all(statically_known_true(n >= 0) for n in values)
+        return are_sizes and (mode == "floor" or (mode == "trunc" and is_positive))
 
     def _table(self, x: torch.Tensor) -> Any:
         if not x.ndim:

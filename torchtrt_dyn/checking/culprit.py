@@ -83,4 +83,5 @@ class _Comparing(Interpreter):
 
 def _is_undefined(node: Node) -> bool:
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return is_random or "empty" in str(node.target)
+    # The evaluation's values have other strides than those that were traced.
+    return is_random or "empty" in str(node.target) or "as_strided" in str(node.target)

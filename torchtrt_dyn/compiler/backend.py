@@ -21,6 +21,7 @@ from .._compat import (
 )
 from ..dispatch.registry import CONVERTERS
 from ..errors import UsageError
+from ..graph.layouts import keep_the_strides_of_eager
 from ..runtime.overlaps import first_overlap
 from .decomposition import decompositions_for
 from .frozen import weights_among_inputs
@@ -57,6 +58,7 @@ def compile_graph(
     own.meta.update(graph.meta)
     if settings.use_distributed_mode_trace:  # The graph is traced, and its writes are seen to.
         return built_or_eager(lambda: own, inputs, settings, engine_cache)
+    keep_the_strides_of_eager(own.graph)
     places = return_inputs(own)
     try:
         traced = _in_aten(own, inputs, settings)

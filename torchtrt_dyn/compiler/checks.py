@@ -11,7 +11,7 @@ from .._compat import fake_mode_of
 from ..graph.editing import insert_before
 from ..graph.nodes import arguments, tensors_of, traced
 from ..graph.signs import is_always_below, is_never_negative, start_of_count
-from ..operators.checks import RAISES
+from ..operators.checks import FAILED, RAISES
 from .passes.inlining import inline
 
 aten = torch.ops.aten
@@ -97,7 +97,7 @@ def assertions(graph: Graph) -> Conditions:
     """It takes them out of the graph."""
     found = defaultdict(list)
     for node in [node for node in graph.nodes if node.target in _ASSERTIONS]:
-        holds, message, *_ = *node.args, "A torch._assert_async of the model has failed."
+        holds, message, *_ = *node.args, FAILED
         found[str(message)].append(holds)
         graph.erase_node(node)
     return found

@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from .._compat import pre_export_lowering, pytree
 from ..capture.leaves import refuse_meta
 from ..errors import UsageError
+from ..graph.layouts import read_memory_in_order
 from ..graph.nodes import source_line
 from ..graph.programs import device_of, moved, with_own_graph
 from ..shapes.guards.enforcement import keeps_one_trace
@@ -58,6 +59,7 @@ def _of_one_trace(program: ExportedProgram, settings: Any) -> Compilation:
     for module in program.graph_module.modules():
         if isinstance(module, GraphModule):
             keep_numbers_in_tensors(module.graph)
+            read_memory_in_order(module.graph)
     program = pre_export_lowering(program, taking_over_autocast(program, settings))
     return Compilation(decomposed(program, settings), settings, metadata.profiles, metadata)
 

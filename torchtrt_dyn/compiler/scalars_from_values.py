@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 
 from ..graph.editing import erase_unused, insert_before
 from ..graph.nodes import is_float, model_frame, traced
-from ..operators.checks import failure_at
+from ..operators.checks import FAILED, failure_at
 from .passes.inlining import inline
 
 aten = torch.ops.aten
@@ -31,6 +31,9 @@ _NUMBERS = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
 def keep_numbers_in_tensors(graph: Graph) -> None:
+    for node in graph.find_nodes(op="call_function", target=aten._assert_async.default):
+        insert_before(node, aten._assert_async.msg, *node.args, FAILED, value=None)
+        graph.erase_node(node)  # PyTorch takes this overload for dead code.
     reads = [node for node in graph.nodes if node.target in _READS]
     if not reads:
         return

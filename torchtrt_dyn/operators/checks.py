@@ -6,6 +6,7 @@ from traceback import FrameSummary
 
 # A message with this start is of a check that eager makes in Python.
 RAISES = "The model raises "
+FAILED = "A torch._assert_async of the model has failed."
 
 
 def failure_at(kind: str, frame: FrameSummary | None, text: str = "") -> str:

@@ -18,12 +18,11 @@ from ...graph import frames
 from ...operators.checks import failure_at
 from ..snapshot import ABSENT, Holder
 from . import variables
-from .operators import CannotKeep
 from .replay import RETURN, Answer, End, Exit, Meeting, Path, Replay
 from .sides import Side, memory_of, tensors_among
 
 _MOST_APART = 32  # Paths that have not met again, and trips of a `while`.
-_MOST_NESTED = 256
+_MOST_NESTED, _MOST_INNER = 128, 256  # Branches on a side of another: in a row, and in all.
 
 
 class _Aliased(BaseException):
@@ -72,14 +71,10 @@ class _Following:
         self._aliased: dict[int, tuple[object, Tensor]] = {}  # With the place where they met.
         self._open: list[End] = []  # The questions whose sides are being followed.
         self._line: FrameSummary | None = None
-        self._obstacle = ""
+        self._obstacle, self._inner = "", 0
 
     def outputs(self) -> Any:
-        try:
-            ends = self._follow([Path()], ())
-        except CannotKeep as error:
-            self._refuse(str(error), "Assign the result to a new tensor there.")
-        if len(ends) != 1:
+        if len(ends := self._follow([Path()], ())) != 1:
             self._refuse(self._obstacle or "both raise", _SAME_KINDS)
         return self._replay.run(ends[0].path, ()).outputs
 
@@ -113,6 +108,9 @@ class _Following:
             _MOST_APART if ast.While in asked.kinds else _MOST_NESTED
         ):
             self._refuse("it decides how long a loop runs", _FOR_A_LOOP)
+        self._inner += side.taken is not None
+        if self._inner > _MOST_INNER:
+            self._refuse(self._obstacle or "its sides do not meet before the next", _SAME_KINDS)
         holds = self._replay.as_tensor(asked.question)
         paths = [
             Path((*log, Answer(answer, True)), side.entering(asked.question, holds, answer))
@@ -147,7 +145,7 @@ class _Following:
         is_last = a.exits == [RETURN]
         if not is_last and (a.place in self._barred or not _may_meet(a, b, paths, new)):
             return None
-        choose = variables.choosing(*sides, self._replay.symbols)
+        choose = variables.choosing(*sides, self._replay.operators.symbols)
         new |= {path: choose(ours[path], theirs[path]) for path in paths}
         for path in () if is_last else paths:
             for held in (ours, theirs):
@@ -168,7 +166,8 @@ class _Following:
     def _note_aliases(
         self, source: Tensor, chosen: Tensor, others: list[Any], place: object
     ) -> None:
-        held = self._given | {memory_of(x) for x in others if isinstance(x, Tensor)}
+        held = self._given | self._replay.operators.copies.keys()
+        held |= {memory_of(x) for x in others if isinstance(x, Tensor)}
         for x in (source, chosen) if memory_of(source) in held else ():
             self._aliased[memory_of(x)] = place, x
 

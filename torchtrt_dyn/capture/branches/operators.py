@@ -1,12 +1,13 @@
-"""Calling one of PyTorch's functions on a side that may not be taken."""
+"""Calling PyTorch's functions on a side that may not be taken."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._compat import check_size, get_proxy_mode, pytree
 from ...intercepting import Args, Func, Kwargs
+from ...operators.checks import FAILED
 from .sides import Side, Symbols, memory_of, resized, tensors_among
 
 _IN_PLACE = {"__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"}
@@ -19,60 +20,89 @@ _INDEXING |= dict.fromkeys(("index_select", "gather", "scatter", "scatter_add", 
 _INDEXING |= {"index_copy": 2, "index_fill": 2, "index_put": 1}
 
 
-class CannotKeep(Exception):
-    """A write that the side could not make harmless."""
+class _Clamped(NamedTuple):
+    """A tensor, and its copy with the clamped sizes of a side."""
+
+    source: Tensor
+    copy: Tensor
 
 
-def call_on(
-    side: Side, symbols: Symbols, copies: dict[int, Tensor], func: Func, args: Args, kwargs: Kwargs
-) -> Any:
-    """`copies` has, by its memory, each tensor that stands for another at a clamped size."""
-    name, taken = getattr(func, "__name__", "").partition(".")[0], side.taken
-    assert taken is not None
-    if name == "_assert_async":
-        return side.require(args[0], *args[1:] or [kwargs.get("assert_msg", "A check has failed.")])
+class Operators:
+    def __init__(self) -> None:
+        self.symbols: Symbols = {}
+        self.copies: dict[int, _Clamped] = {}  # Those that were viewed or written, by their memory.
 
-    def fitted(value: Any) -> Any:
-        result = side.fitted(value, symbols)
-        if isinstance(result, Tensor) and result is not value:
-            copies[memory_of(result)] = result
-        return result
+    def note_symbols(self, values: Any) -> None:
+        for value in pytree.tree_leaves(values):
+            for n in value.shape if isinstance(value, Tensor) else [value]:
+                if isinstance(n, torch.SymInt) and n.node.expr.is_Symbol:
+                    self.symbols.setdefault(n.node.expr, n)
 
-    def at_zero(x: Tensor) -> Tensor:
-        return x * taken if x.dtype in _POSITIONS else x
+    def call(self, side: Side, func: Func, args: Args, kwargs: Kwargs) -> Any:
+        name, made = _name(func), list[_Clamped]()
+        if name == "_assert_async":
+            return side.require(args[0], *args[1:] or [kwargs.get("assert_msg", FAILED)])
+        if side.taken is not None:
+            args, kwargs = self._harmless(side, name, args, kwargs, made)
+        targets = written_by(func, args, kwargs)
+        shared = (
+            x for x in targets if side.taken is not None and memory_of(x) not in side.memories
+        )
+        kept = [(x, x.clone()) for x in shared]
+        result = func(*args, **kwargs)
+        for x, old in kept:
+            x.copy_(torch.where(side.taken, x, old))  # type: ignore[arg-type]
+        reached = set(map(memory_of, [*targets, *tensors_among(result)]))
+        self.copies |= {memory_of(x.copy): x for x in made if memory_of(x.copy) in reached}
+        side.memories.update(reached - set(map(memory_of, tensors_among((args, kwargs)))))
+        for target in targets if self.copies else ():
+            self._pass_on(memory_of(target), side)
+        self.note_symbols(result)
+        return next((x.source for x in made if x.copy is result), result)
 
-    targets = _targets(name, args, kwargs)
-    if any(memory_of(x) in copies for x in targets):
-        raise CannotKeep("it writes to a view of a tensor whose length depends on values")
-    given = args, dict(kwargs)
-    if side.bounds:
-        args, kwargs = pytree.tree_map(fitted, given, is_leaf=lambda x: isinstance(x, torch.Size))
-    if (place := _INDEXING.get(name if name.endswith("__") else name.rstrip("_"))) is not None:
-        zeroed = pytree.tree_map_only(Tensor, at_zero, tuple(args[place : place + 1]))
-        args = (*args[:place], *zeroed, *args[place + 1 :])
-    if name in _NEED_AN_ELEMENT and len(tensors_among((args, kwargs))) == 1:
-        for length in _reduced_lengths(tensors_among((args, kwargs))[0], args, kwargs):
-            check_size(length >= 1)
-    works = _targets(name, args, kwargs)
-    pairs = zip(targets, works, strict=True)
-    kept = [
-        (x, work, x.clone())
-        for x, work in pairs
-        if work is not x or memory_of(x) not in side.memories
-    ]
-    result = func(*args, **kwargs)
-    for x, work, old in kept:
-        x.copy_(torch.where(taken, resized(work, x.shape), old))
-    known = set(map(memory_of, tensors_among((args, kwargs))))
-    side.memories.update({*map(memory_of, tensors_among(result))} - known)
-    return next((x for x, work, _ in kept if work is result), result)
+    def _harmless(
+        self, side: Side, name: str, args: Args, kwargs: Kwargs, made: list[_Clamped]
+    ) -> Any:
+        def fitted(value: Any) -> Any:
+            result = side.fitted(value, self.symbols)
+            if isinstance(result, Tensor) and result is not value:
+                made.append(_Clamped(value, result))
+            return result
+
+        def at_zero(x: Tensor) -> Any:
+            return x * side.taken if x.dtype in _POSITIONS else x  # type: ignore[operator]
+
+        if side.bounds:
+            given = args, dict(kwargs)
+            args, kwargs = pytree.tree_map(fitted, given, is_leaf=lambda x: type(x) is torch.Size)
+        if (place := _INDEXING.get(name if name.endswith("__") else name.rstrip("_"))) is not None:
+            zeroed = pytree.tree_map_only(Tensor, at_zero, tuple(args[place : place + 1]))
+            args = (*args[:place], *zeroed, *args[place + 1 :])
+        if name in _NEED_AN_ELEMENT and len(operands := tensors_among((args, kwargs))) == 1:
+            for length in _reduced_lengths(operands[0], args, kwargs):
+                check_size(length >= 1)
+        return args, kwargs
+
+    def _pass_on(self, memory: int, side: Side) -> None:
+        """A write goes from a clamped copy to its source, and from there to every other copy."""
+        while (clamped := self.copies.get(memory)) is not None:
+            source, new = clamped.source, resized(clamped.copy, clamped.source.shape)
+            source.copy_(new if side.taken is None else torch.where(side.taken, new, source))
+            memory = memory_of(source)
+        stale = {memory}
+        for own, clamped in self.copies.items():
+            if memory_of(clamped.source) in stale:
+                clamped.copy.copy_(resized(clamped.source, clamped.copy.shape))
+                stale.add(own)
+
+
+def _name(func: Func) -> str:
+    name: str = getattr(func, "__name__", "")
+    return name.partition(".")[0]
 
 
 def written_by(func: Func, args: Args, kwargs: Kwargs) -> list[Tensor]:
-    return _targets(getattr(func, "__name__", "").partition(".")[0], args, kwargs)
-
-
-def _targets(name: str, args: Args, kwargs: Kwargs) -> list[Tensor]:
+    name = _name(func)
     is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
     is_in_place &= name not in ("requires_grad_", "detach_")
     first = [*args, *kwargs.values()][:1] if is_in_place or kwargs.get("inplace") else ()

@@ -6,7 +6,8 @@ functions gives what it gave before, which adds nothing to the graph.
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from traceback import FrameSummary, walk_stack
 from types import FrameType
@@ -25,8 +26,9 @@ from ...intercepting import Args, Func, Intercepting, Kwargs
 from ...operators.checks import failure_at
 from ...shapes.data_dependent import is_unbacked
 from ..snapshot import Holder, Snapshot
-from . import operators, variables
-from .sides import Side, Symbols, bound_in, tensors_among
+from . import variables
+from .operators import Operators, erase_since, last_node, written_by
+from .sides import Side, bound_in, tensors_among
 from .statements import is_raising, names_in_use, statements_around
 from .variables import Variables
 
@@ -92,12 +94,11 @@ class Replay(Intercepting):
     def __init__(self, model: torch.nn.Module, forward: Callable[[], Any], inputs: Any) -> None:
         super().__init__()
         self._forward, self._inputs, self.start = forward, inputs, Snapshot(model, inputs)
-        self.symbols: Symbols = {}
+        self.operators = Operators()
         self.device = next(iter(tensors_among(inputs)), torch.empty(0)).device
         self.on_write: Callable[[Tensor], object] = lambda x: None
-        self._copies: dict[int, Tensor] = {}
         self._is_in_an_operator = False
-        self._note_symbols(inputs)
+        self.operators.note_symbols(inputs)
 
     def run(self, path: Path, stops: Collection[Exit]) -> End:
         """Past the end of `path`, to a question, to one of `stops`, or to the model's end."""
@@ -160,6 +161,8 @@ class Replay(Intercepting):
             return func(*args, **kwargs)
         if name == "equal" and self.intercept(_have_one_shape, args, kwargs):
             name, args = "__bool__", [self.intercept(_all_equal, args, kwargs)]
+        if func is torch._assert and isinstance(args[0], Tensor):
+            func, args = torch._assert_async, [args[0], _failure("AssertionError", args[1])]
         if name in _AS_TENSORS:  # The question then comes from outside any operator.
             holds = self.intercept(_AS_TENSORS[name], args, kwargs)
             return bool(self.intercept(_as_condition, [holds], {}))
@@ -168,32 +171,25 @@ class Replay(Intercepting):
         return pytree.tree_map(lambda x: x, value) if isinstance(value, list) else value
 
     def _call(self, func: Func, args: Args, kwargs: Kwargs) -> Any:
+        with self._inside_an_operator():
+            for target in written_by(func, args, kwargs):
+                self.on_write(target)
+            while True:
+                last = last_node()
+                try:
+                    return self.operators.call(self._side, func, args, kwargs)
+                except _NeedsBound as needed:
+                    erase_since(last)
+                    self._require_bound(*needed.args)
+
+    @contextmanager
+    def _inside_an_operator(self) -> Iterator[None]:
+        """Nothing that happens there is the model's own doing, so none of it is logged."""
         self._is_in_an_operator = True
         try:
-            for target in operators.written_by(func, args, kwargs):
-                self.on_write(target)
-            while self._side.taken is not None:
-                last = operators.last_node()
-                try:
-                    result = operators.call_on(
-                        self._side, self.symbols, self._copies, func, args, kwargs
-                    )
-                    break
-                except _NeedsBound as needed:
-                    operators.erase_since(last)
-                    self._require_bound(*needed.args)
-            else:
-                result = func(*args, **kwargs)
+            yield
         finally:
             self._is_in_an_operator = False
-        self._note_symbols(result)
-        return result
-
-    def _note_symbols(self, values: Any) -> None:
-        for value in pytree.tree_leaves(values):
-            for n in value.shape if isinstance(value, Tensor) else [value]:
-                if isinstance(n, torch.SymInt) and n.node.expr.is_Symbol:
-                    self.symbols.setdefault(n.node.expr, n)
 
     def _on_check(self, stock: Callable[..., bool], node: SymNode, *args: Any) -> bool:
         """An operator's demand on a size, or a `torch._check`."""
@@ -205,23 +201,20 @@ class Replay(Intercepting):
         if self._is_in_an_operator:
             if (
                 bound
-                and bound[0] in self.symbols
+                and bound[0] in self.operators.symbols
                 and self._side.within(bound).bounds != self._side.bounds
             ):
                 raise _NeedsBound(bound)
             return stock(node, *args)
         if is_open:
-            self._is_in_an_operator = True
-            try:
+            with self._inside_an_operator():
                 self._side.require(self.as_tensor(torch.SymBool(node)), _failure("RuntimeError"))
-            finally:
-                self._is_in_an_operator = False
             self._side = self._side.within(bound)
         return bool(self._record(Answer(is_open or stock(node, *args))))
 
     def _require_bound(self, bound: Any) -> None:
         symbol, low, high = bound
-        size = self.symbols[symbol]
+        size = self.operators.symbols[symbol]
         for holds in _holding(size, low, high):
             self._side.require(self.as_tensor(holds), _failure("RuntimeError"))
         self._side = self._side.within(bound)
@@ -250,7 +243,7 @@ class Replay(Intercepting):
         self._stop(question=torch.SymBool(node), kinds=kinds, line=line)
 
     def _stack(self, frame: FrameType | None = None) -> list[FrameType]:
-        """The innermost first. Of PyTorch's own, only that of a distribution is the model's."""
+        """The model's frames, the innermost first."""
         found = []
         for caller, _ in walk_stack(frame or sys._getframe()):
             if caller is self._root:
@@ -287,16 +280,9 @@ class Replay(Intercepting):
     def _variables(self, roots: dict[Any, Any]) -> Variables:
         """Each path begins with a frame's depth and a name, or with a change of the model."""
         named = {(key, name): x for key, root in roots.items() for name, x in _pairs(root)}
-        named |= {
-            (change.holder, change.key): change.new
-            for change in self.start.changes()
-            if not change.is_pytorchs or change.holder.is_registered
-        }
-        self._is_in_an_operator = True
-        try:
-            return variables.flattened(named)
-        finally:
-            self._is_in_an_operator = False
+        changes = (c for c in self.start.changes() if c.holder.is_registered or not c.is_pytorchs)
+        with self._inside_an_operator():
+            return variables.flattened(named | {(c.holder, c.key): c.new for c in changes})
 
     def _meet(self, exits: list[Exit], roots: dict[Any, Any]) -> None:
         while isinstance(entry := (self._log[self._next :] or [None])[0], Meeting):
@@ -330,15 +316,14 @@ def _all_equal(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _may_branch(file: str) -> bool:
-    return (
-        frames.is_the_models(file)
-        or frames.is_in("distributions", file)
-        or frames.is_in("nn/utils", file)
-    )
+    """PyTorch's layers and distributions are written as a model is."""
+    is_a_call = file == torch.nn.modules.module.__file__
+    is_pytorchs = frames.is_in("nn", file) or frames.is_in("distributions", file)
+    return frames.is_the_models(file) or (is_pytorchs and not is_a_call)
 
 
-def _failure(kind: str) -> str:
-    return failure_at(kind, frames.model_frame(list(frames.current())))
+def _failure(kind: str, text: object = "") -> str:
+    return failure_at(kind, frames.model_frame(list(frames.current())), str(text))
 
 
 def _line_that_raises(error: Exception) -> FrameSummary | None:

@@ -38,6 +38,7 @@ class Guard:
 _FAKE_KERNELS = "torch._subclasses.fake_impls"
 _CONVERTING = verified(f"{SymNode.__module__}:SymNode", "guard_int guard_float")
 _CLAMPING = verified(_FAKE_KERNELS, "slice_forward _compute_slice_index")
+_CONVOLVING = verified(_FAKE_KERNELS, "conv")
 _COPYING = verified(_FAKE_KERNELS, "multi_device_op_default")
 
 # What these functions of PyTorch ask is dropped. A guard from any other is kept.
@@ -91,4 +92,6 @@ def classified(condition: sympy.Basic, stack: Iterable[FrameSummary]) -> Guard:
     is_layout |= callers[0].name == "__new__" and "functional_tensor" in callers[0].filename
     # The C++ kernel of a copy asks whether its target overlaps itself.
     is_layout |= any(caller.name in _COPYING for caller in inner[:3])
+    # The kernel that a convolution would get decides only its strides.
+    is_layout |= callers[0].name in _CONVOLVING and any(f.name == "guard_or_false" for f in stack)
     return Guard(condition, Origin.LAYOUT if is_layout else Origin.OPERATOR, frame)
