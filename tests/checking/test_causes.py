@@ -52,9 +52,9 @@ def test_training_mode():
 
 
 def test_export_failures_get_their_own_advice(capfd):
-    branching = only_blocker(lambda x: x + 1 if x.sum() > 0 else x)
+    looping = only_blocker(lambda x: sum((x for _ in range(x.argmax().item())), x))
     misfit = only_blocker(lambda x: x @ torch.ones(3, 3, device=x.device))
-    assert "torch.cond" in branching.advice and "branch" not in misfit.advice
+    assert "while_loop" in looping.advice and "loop" not in misfit.advice
     assert len("".join(capfd.readouterr()).splitlines()) < 5
 
 

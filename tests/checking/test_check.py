@@ -58,8 +58,11 @@ def test_range_that_the_model_refuses_in_part():
 
 
 def test_model_that_cannot_be_exported():
-    report = torchtrt_dyn.check(Function(lambda x: x + 1 if x.sum() > 0 else x), IMAGES)
-    assert kinds(report) == ["export"] and "x.sum() > 0" in str(report)
+    def fn(x):
+        return sum((x for _ in range(x.argmax().item())), x)
+
+    report = torchtrt_dyn.check(Function(fn), IMAGES)
+    assert kinds(report) == ["export"] and "x.argmax().item()" in str(report)
 
 
 def test_failed_build_hides_no_other_blocker():

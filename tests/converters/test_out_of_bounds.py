@@ -110,7 +110,7 @@ def test_a_sequence_longer_than_its_table_of_positions_is_refused():
         engine(torch.ones(5, 3, device=DEVICE))
 
 
-def test_a_stray_write_touches_nothing():
+def test_a_stray_write_leaves_nan():
     def fn(x, i):
         at, ones = i.expand(4, -1), torch.ones(4, i.shape[0], device=x.device)
         rows = torch.arange(4, device=x.device)[:, None]
@@ -122,7 +122,25 @@ def test_a_stray_write_touches_nothing():
         )
 
     engine = engine_of(fn, ranged(4, N), ranged(N, **LONG))
-    assert_same(tuple(engine(TABLE, tensor([2, 0, 3, -5, 2**32]))), fn(TABLE, tensor([2, 0])))
+    assert_same(tuple(engine(TABLE, tensor([2, 0]))), fn(TABLE, tensor([2, 0])))
+    for stray in (3, -5, 2**32):
+        assert all(x.isnan().any() for x in engine(TABLE, tensor([2, 0, stray])))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, i: x[i],
+        lambda x, i: TABLE[x.index_select(0, i)],
+        lambda x, i: x.scatter(0, i, 1),
+        lambda x, i: x.index_put((i,), i),
+    ],
+)
+def test_a_stray_position_among_integers_raises(fn):
+    engine, x = engine_of(fn, ranged(N, **LONG), ranged(N, **LONG)), tensor([3, 0, 1])
+    assert_same(engine(x, tensor([2, 0])), fn(x, tensor([2, 0])))
+    with pytest.raises((RuntimeError, IndexError)):
+        engine(x, tensor([3, 0]))
 
 
 @pytest.mark.parametrize("ratio", [2, -1])

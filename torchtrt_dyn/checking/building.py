@@ -130,7 +130,7 @@ def compile_past_blockers(
 
 def _plan_of(module: Any) -> Any:
     engine = engine_of(module)
-    return module.serialized_engine if engine is None else memoryview(engine.plan)
+    return memoryview(engine.plan) if engine and engine.plan else module.serialized_engine
 
 
 def _overlooks_a_stop(device: torch.device) -> bool:

@@ -35,8 +35,8 @@ def failed_export(error: Exception) -> Blocker:
     cause = re.sub(r"\b[su]\d+\b", "a dynamic size", summary(error))
     advice = "Make sure that the model runs in PyTorch at its opt size, with these dtypes."
     if isinstance(error, GuardOnDataDependentSymNode) or "DataDependent" in type(error).__name__:
-        cause = "It takes a Python value from a tensor's values, to branch or to loop on."
-        advice = "Use torch.where or torch.cond, or state what always holds with torch._check."
+        cause = "It takes a Python value from a tensor's values, to loop on or to compute with."
+        advice = "Keep it in a tensor, or use torch.where, torch.cond or torch.while_loop."
     elif re.search(r"numpy|data pointer", str(error), re.IGNORECASE):
         advice = "Export follows only PyTorch's operators. Write this step with them."
     problem = f"PyTorch cannot export the model. {cause}"

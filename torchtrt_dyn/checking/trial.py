@@ -201,7 +201,8 @@ class Trial:
             outcome = compare(actual, expected, allowed, others, self._tolerance.is_coarse)
             if outcome.verdict is Verdict.AGREES:
                 return outcome
-        for count in [_NEARBY_RUNS, _MORE_NEARBY_RUNS] if self._tolerance.rounding else []:
+        can_magnify = self._tolerance.rounding and not self._tolerance.is_coarse
+        for count in [_NEARBY_RUNS, _MORE_NEARBY_RUNS] if can_magnify else []:
             runs = (outputs for seed in range(count) for outputs in nearby(seed))
             others = [outputs for outputs in runs if not isinstance(outputs, Exception)]
             if noise := magnified_rounding(actual, expected, allowed, others):

@@ -67,3 +67,13 @@ def right_shift(x: Tensor, places: Tensor) -> Tensor:
     for bit in range(6):
         result = torch.where(steps // 2**bit % 2 == 1, result // 2**2**bit, result)
     return result.to(torch.result_type(x, places))
+
+
+@decomposition(aten._is_all_true.default, covers="torch._check_tensor_all")
+def is_all_true(x: Tensor) -> Tensor:
+    return x.all()
+
+
+@decomposition(aten._is_any_true.default, covers="torch._is_any_true")
+def is_any_true(x: Tensor) -> Tensor:
+    return x.any()
