@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributions import Categorical, Normal
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from .computing import fixed
@@ -148,8 +149,9 @@ def only_on_the_other_side(x):
     return x
 
 
-case("check/distribution", lambda x: torch.distributions.Categorical(logits=x).entropy(), "t,4")
-case("check/normal", lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2), "t,4")
+# Any use of torch.compile turns the default validation off, for the whole process.
+case("check/distribution", lambda x: Categorical(logits=x, validate_args=True).entropy(), "t,4")
+case("check/normal", lambda x: Normal(x, x.exp(), validate_args=True).log_prob(x * 2), "t,4")
 
 
 def stretched(layers, x, durations):

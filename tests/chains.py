@@ -83,6 +83,14 @@ STEPS = [
     "F.avg_pool2d(F.pad(x, ({n}, {i}, {k} - 1, 0)), {k}, {k})",
     "torchtrt_dyn.functional.mirror_pad(x, ({n}, {n}), 'symmetric')",
 ]
+# Values decide a branch, a check, an index and a length. Each gives sizes that are known again.
+ON_VALUES = [
+    "x.flip({a}) if x.long().sum() % 2 else x.roll(1, {a})",
+    "x.roll({k}) if len(x[x > 40 * {k}]) > {n} else x",
+    "checked(x, x.long().sum() % 7 != {k})",
+    "torch.arange(99, device=x.device).flip(0)[x.long() + {k} - 3]",
+    "x.long() + F.pad(x[x > 30 * {k}].long().flip(0), ({k}, 0)).cumsum(0)[-1]",
+]
 CONDITIONS = ["{n} % 2", "{n} == 1", "{n} > {k}", "x.numel() == 0", "x.shape[{a}] == {k}"]
 CONDITIONS += ["torch.tensor(x.shape[{a}]) > {k}", "torch.tensor({n}) % 2 == 1"]
 CONDITIONS += ["max([m / 2 for m in x.shape]) > {k}"]
@@ -146,6 +154,11 @@ def written(x, view):
     y = x.clone(memory_format=torch.contiguous_format)
     view(y).fill_(1)
     return y
+
+
+def checked(x, condition):
+    assert condition
+    return x
 
 
 def attended(x):
@@ -289,7 +302,7 @@ def chain_of(seed):
     opt = [axis[1] for axis in axes]
     while len(chain.steps) < length:
         # After a step that rounds, a comparison or a cast could go either way.
-        steps = STEPS + BLENDING + ARITHMETIC * 2 * chain.is_exact
+        steps = STEPS + BLENDING + (ARITHMETIC + ON_VALUES) * 2 * chain.is_exact
         draw = partial(_step, rng, rank=chain.eager(opt).ndim, input_rank=len(axes))
         step = draw(steps)
         if rng.random() < 0.1:

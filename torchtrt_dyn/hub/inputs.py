@@ -81,11 +81,12 @@ def _domain(name: str, x: Tensor) -> tuple[float, float]:
 
 
 def token_ids(config: Any, processor: Any, length: int) -> Tensor:
-    """One row. With no tokenizer, they are drawn."""
+    """One row. With no tokenizer that knows the text, they are drawn: equal ones hide faults."""
     if (tokenizer := part_of(processor, "tokenizer")) is not None:
         text = _TEXT * (length // 32 + 1)
         ids = tokenizer(text, truncation=True, max_length=max(length, 4), return_tensors="pt")
-        return tiled(ids["input_ids"], (1, length))
+        if getattr(tokenizer, "unk_token_id", None) not in ids["input_ids"][0].tolist():
+            return tiled(ids["input_ids"], (1, length))
     words, generator = config.vocab_size, torch.Generator().manual_seed(0)
     return torch.randint(min(3, words - 1), words, (1, length), generator=generator)
 
