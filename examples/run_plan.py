@@ -119,6 +119,6 @@ if __name__ == "__main__":
         sys.exit(f"The plan is not for this GPU, or not for {trt.__name__} {trt.__version__}.")
     outputs = run(engine, inputs)
     if not outputs.pop("checks_passed", torch.tensor(True)).all():
-        sys.exit("These values fail a check of the model's. The report of `check` lists them.")
+        sys.exit("These values fail a check of the model's. torchtrt_dyn.load says which.")
     torch.save(outputs, sys.argv[3])
     print(*(f"{name} {list(x.shape)}" for name, x in outputs.items()), sep="\n")

@@ -217,7 +217,7 @@ class Chain:
     def __call__(self, x):
         scope = {"s": x.shape, "x": x}
         for step in self.steps:
-            scope["x"] = eval(step, {"F": F} | globals(), scope)
+            scope["x"] = eval(step, {"F": F} | globals() | scope)
         return scope["x"]
 
     @property

@@ -21,6 +21,17 @@ class UsageError(ValueError):
     """The pack was given something that it cannot work with."""
 
 
+class BranchError(UsageError):
+    """The sides of a branch on a value cannot be joined."""
+
+    def __init__(self, source: str | None, cause: str, advice: str) -> None:
+        super().__init__(source, cause, advice)
+
+    def __str__(self) -> str:
+        source, cause, advice = self.args
+        return f"An engine cannot follow the branch on a value at {source}\n{cause} {advice}"
+
+
 class UnsoundError(RuntimeError):
     """No engine of a model could be verified. The message has the report."""
 

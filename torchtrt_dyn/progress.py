@@ -39,7 +39,7 @@ def showing(also_in_a_log: bool = False) -> Iterator[None]:
     if _SHOW.get() or not (errors.is_terminal or also_in_a_log):
         yield
     elif not errors.is_terminal:
-        with showing_with(lambda text, is_detail: is_detail or errors.print(text)):
+        with showing_with(lambda text, is_detail: None if is_detail else errors.print(text)):
             yield
     else:
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False)

@@ -94,6 +94,10 @@ def grids():
     return [((torch.tensor([[1, 4, 6], [2, 2, 4]]), 2, is_timed), {}) for is_timed in (False, True)]
 
 
+def windows():
+    return [((SimpleNamespace(cumulative_length=n, sliding_window=4), 2), {}) for n in range(7)]
+
+
 DETECTION = [MaskRCNN, torchvision.ops.MultiScaleRoIAlign]
 # The layers of a library that has it, the name of the function, and calls of it.
 CASES = [
@@ -102,6 +106,7 @@ CASES = [
     ("mobilenet_v1", "apply_tf_padding", lambda: convolved(1)),  # It never dilates.
     ("mobilenet_v2", "apply_tf_padding", lambda: convolved((1, 2))),
     *((name, "maybe_pad", patches) for name in ("swin", "swinv2")),
+    ("mistral", "get_mask_sizes", windows),
     ("mamba", "mamba_selective_scan", scanned),
     ("olmo_hybrid", "torch_chunk_gated_delta_rule", chunks(())),
     ("kimi_linear", "chunk_kimi_delta_attention", chunks((3,))),

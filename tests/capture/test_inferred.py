@@ -87,9 +87,11 @@ def test_a_decoder_with_a_cache_of_12_layers_is_one_engine_and_one_screen():
     assert all(len(run["inputs"]) == 2 + 24 for run in found["runs"])
 
 
-def test_a_cache_with_a_sliding_window_has_no_blockers():
+@pytest.mark.parametrize("typical", [4, 10])
+def test_a_cache_with_a_sliding_window_has_no_blockers(typical):
     model = decoder(layers=1, window=8)
-    report = torchtrt_dyn.check(model, samples=steps(model))
+    samples = [step(model, *sizes) for sizes in [(1, 2, 1), (2, typical, 3), (3, 20, 4)]]
+    report = torchtrt_dyn.check(model, samples=samples)
     assert report.ok, str(report)
     assert any(group[-1].startswith("min(") for group in report.relations)
     for past in (4, 7, 15):  # Before the window is full, as it is, and after.

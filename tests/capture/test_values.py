@@ -175,6 +175,8 @@ def test_what_cannot_be_joined_names_its_line(fn, message):
     line = f"test_values.py:{fn.__code__.co_firstlineno + 1}"
     with pytest.raises(ValueError, match=rf"(?s){line}.*{message}"):
         torchtrt_dyn.export(Function(fn), ROWS)
+    (blocker,) = torchtrt_dyn.check(Function(fn), ROWS).blockers
+    assert line in blocker.source and message in blocker.problem + blocker.advice
 
 
 def test_a_convolution_at_a_fixed_batch_of_one_has_no_guard():

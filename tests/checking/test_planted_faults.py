@@ -107,3 +107,14 @@ def test_a_fault_does_not_hide_behind_magnified_rounding():
     assert not report.ok and not report.blockers and report.objection
     assert any("with small values" in x for x in details(report, "differs")), str(report)
     assert report.as_json()["first_difference"]["operator"].startswith("planted.same")
+
+
+def test_a_fault_does_not_hide_in_chaos():
+    def call(x):
+        x = first = same(x, 1.01)
+        for _ in range(8):
+            x = (x * x.roll(1, 1) * 20).sin() + first / 8
+        return x
+
+    report = torchtrt_dyn.check(Function(call), [ranged((1, 2, 3), 512)])
+    assert not report.ok and "rounding alone" in details(report, "not verified")[0], str(report)

@@ -260,3 +260,11 @@ def test_a_triton_folder_and_a_tolerance(saved, check, tmp_path):
     code, report = check(saved(PAD), "--save-triton", str(tmp_path / "pad"), "--tolerance", "0.01")
     assert (code, report["tolerance"], report["saved_triton"]) == (0, 0.01, str(tmp_path / "pad"))
     assert (tmp_path / "pad" / "config.pbtxt").is_file()
+
+
+def test_a_program_on_the_meta_device_is_refused(saved, capsys):
+    with torch.device("meta"):
+        program = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(3, 4),))
+    program.example_inputs = (torch.ones(3, 4),), {}
+    assert main(["check", saved(program)]) == 2
+    assert "meta device" in capsys.readouterr().err

@@ -162,3 +162,37 @@ def test_what_is_not_finite_stays_in_its_bins(ratio):
     actual = engine_of(fn, ranged(2, 2, 12, (4, 12, 16)), ranged(N, 5))(x, rois)
     assert_same(actual, fn(x, rois), 1e-5)
     assert actual[0].isnan().any() and actual[1].isfinite().all()
+
+
+class Stepping(torch.nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.register_buffer("at", tensor([1]))
+
+    def forward(self, x):
+        found = x[self.at] + x
+        if self.step:
+            self.at += self.step
+        return found
+
+
+def test_a_position_in_a_buffer_is_checked_only_if_it_is_state():
+    specs, x = [ranged(N, **LONG)], tensor([3, 4])
+    fixed, moving = (torchtrt_dyn.check(Stepping(step), specs) for step in (0, 1))
+    assert fixed.ok and "checks_passed" not in str(fixed) and "checks_passed" in str(moving)
+    with compiling(DEVICE):
+        engine = torchtrt_dyn.compile(Stepping(1), specs, min_block_size=1)
+    assert engine(x).tolist() == [7, 8]
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        engine(x)
+
+
+@pytest.mark.parametrize(("rows", "is_checked"), [(11, False), (10, True)])
+def test_counted_positions_are_checked_only_if_they_can_stray(rows, is_checked):
+    def fn(x):
+        mask = (x != 1).int()
+        return torch.arange(rows, device=x.device).flip(0)[(mask.cumsum(0) * mask).long() + 1]
+
+    report = torchtrt_dyn.check(Function(fn), [ranged(N, **LONG)])
+    assert ("checks_passed" in str(report)) == is_checked

@@ -12,6 +12,7 @@ from .._compat import pytree
 
 _PIECE = 2**22
 _LEAST_MASK, _GAP = 1e3, 2**7
+WITHIN_ROUNDING = "as closely as eager's own rounding allows"
 _NOISE_MARGIN, _CHANNEL_MARGIN = 4, 2
 _LEAST_HALF = 2**-24  # Below 6e-5, float16 counts in steps of this, and loses its digits.
 _LEAST_FOR_A_SCALE, _MOST_FOR_CHANNELS = 8, 2**24
@@ -77,9 +78,7 @@ def compare(
             return Outcome(Verdict.DIFFERS, f"{name}{channel}")
         worst = max(worst, error)
     detail = f"relative error {worst:.1e}" if worst else "exactly"
-    return Outcome(
-        Verdict.AGREES, "as closely as eager's own rounding allows" if nearby else detail
-    )
+    return Outcome(Verdict.AGREES, WITHIN_ROUNDING if nearby else detail)
 
 
 def _is_as_noisy(got: torch.Tensor, want: torch.Tensor, alike: list[torch.Tensor]) -> bool:

@@ -11,7 +11,7 @@ from torch.fx import Node
 from .._compat import GuardOnDataDependentSymNode
 from ..blockers import Blocker
 from ..dispatch.support import OBSTACLE
-from ..errors import summary
+from ..errors import BranchError, summary
 from ..graph import frames
 from ..graph.nodes import (
     cannot_cross_engines,
@@ -41,6 +41,13 @@ def failed_export(error: Exception) -> Blocker:
         advice = "Export follows only PyTorch's operators. Write this step with them."
     problem = f"PyTorch cannot export the model. {cause}"
     return Blocker("export", problem, frames.location(source), advice)
+
+
+def failed_branch(error: BranchError) -> Blocker:
+    source, cause, advice = error.args
+    return Blocker(
+        "export", f"An engine cannot follow a branch on a value. {cause}", source, advice
+    )
 
 
 def training_mode(model: torch.nn.Module, program: ExportedProgram) -> Iterator[Blocker]:

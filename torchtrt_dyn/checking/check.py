@@ -19,7 +19,7 @@ from ..capture.snapshot import preserving, preserving_generators
 from ..capture.trace import capture
 from ..compile_lock import compile_lock
 from ..compiler.known_settings import refuse_unknown
-from ..errors import UsageError
+from ..errors import BranchError, UsageError
 from ..graph.programs import moved
 from ..runtime import gpus as named_gpus
 from ..runtime.gpus import default_device
@@ -100,6 +100,8 @@ def check(
         try:
             tracing = partial(capture, eager, request)
             trace = traced_as_on_cuda(eager, tracing) if device == _CPU else tracing()
+        except BranchError as error:
+            return Report.of(device, targets, causes.failed_branch(error))
         except UsageError:
             raise
         except Exception as error:  # The model's own code may raise anything.

@@ -9,7 +9,14 @@ from torch.export import ExportedProgram
 
 from .._compat import pytree
 from ..capture.calls import Call
-from ..capture.comparison import Outcome, Verdict, compare, magnified_rounding, tensors_in
+from ..capture.comparison import (
+    WITHIN_ROUNDING,
+    Outcome,
+    Verdict,
+    compare,
+    magnified_rounding,
+    tensors_in,
+)
 from ..capture.values import RoundingOtherwise, Values, nudged
 from ..errors import NotVerifiedError, summary
 from ..graph.nodes import tensors_of
@@ -91,9 +98,12 @@ class Trial:
             return Outcome(Verdict.NOT_VERIFIED, reason)
         plain, *others = self._samples.kinds_of_values
         outcome = self._with_values(point, plain)
-        if _MAGNIFIES in outcome.detail and others:
+        # Where eager's own noise is large, a fault could hide in it.
+        is_noisy = WITHIN_ROUNDING in outcome.detail and not self._tolerance.is_coarse
+        if (_MAGNIFIES in outcome.detail or is_noisy) and others:
             small = self._with_values(point, Values.SMALL)
-            if small.verdict in (Verdict.AGREES, Verdict.DIFFERS):
+            tells_more = _MAGNIFIES in small.detail if is_noisy else small.verdict is Verdict.AGREES
+            if tells_more or small.verdict is Verdict.DIFFERS:
                 detail = f"with {Values.SMALL.value}, {small.detail}; with others, {outcome.detail}"
                 return Outcome(small.verdict, detail)
         is_small = is_first or self._samples.largest_tensor(point) <= _MOST_FOR_EVERY_KIND

@@ -82,4 +82,4 @@ def _silence_transformers(is_verbose: bool) -> None:
     from transformers.utils import logging
 
     if not is_verbose:
-        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        logging.disable_progress_bar()

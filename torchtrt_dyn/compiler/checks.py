@@ -95,10 +95,9 @@ def _passed(earlier: list[torch.Tensor], groups: list[list[torch.Tensor]], devic
 
 def assertions(graph: Graph) -> Conditions:
     """It takes them out of the graph."""
-    found = defaultdict(list)
+    found = defaultdict[str, list[Any]](list)
     for node in [node for node in graph.nodes if node.target in _ASSERTIONS]:
-        holds, message, *_ = *node.args, FAILED
-        found[str(message)].append(holds)
+        found[str(node.args[1]) if node.args[1:] else FAILED].append(node.args[0])
         graph.erase_node(node)
     return found
 
@@ -123,7 +122,7 @@ def indices_into_integers(graph: Graph) -> Conditions:
     return {_OUTSIDE: found} if found else {}
 
 
-def _indices(node: Any, operator: Any) -> list[tuple[int, Node]]:
+def _indices(node: Any, operator: Any) -> list[tuple[int, Any]]:
     if operator not in _BY_SEVERAL:
         given = arguments(node)
         return [(given.get("dim", 0), given.get("index", given.get("indices")))]

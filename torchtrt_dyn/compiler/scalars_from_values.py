@@ -62,7 +62,8 @@ def keep_numbers_in_tensors(graph: Graph) -> None:
                 inline(user, lambda x, to=dtype: x.to(to), as_tensor(user.args[0], user))
             )
             erase_unused(user)
-        elif _takes_a_float(user) and (number := user.args[1]) in sources:
+        elif _takes_a_float(user) and user.args[1] in sources:
+            number: Any = user.args[1]
             user.update_arg(1, as_tensor(number, user))
             erase_unused(number)
     # The engine asserts the conditions on a number that something else reads.

@@ -1,5 +1,6 @@
 """What a short look at the graph proves of a tensor of positions: its sign, and its end."""
 
+import math
 import operator
 from typing import Any
 
@@ -18,6 +19,7 @@ _MOVING = {
     *(aten.slice, aten.select, aten.index, aten.index_select, aten.repeat, aten.flip),
 }
 _KEEPING = {aten.add, aten.mul, aten.arange, aten.floor_divide, aten.div}
+_COUNTING = {aten.add, aten.mul, aten.cumsum, aten._to_copy}
 _RESHAPING = {aten._reshape_copy, aten.unsqueeze, aten.squeeze, aten.clone}
 # Not `padded_nms`, which fills with -1.
 _SUPPRESSING = {"torchvision.nms", "torchtrt_dyn.batched_nms"}
@@ -32,13 +34,17 @@ def is_never_negative(value: Any, depth: int = _DEPTH) -> bool:
         return bool(statically_known_true(example >= 0))
     if not (isinstance(value, Node) and depth):
         return False
+    if getattr(example, "dtype", None) == torch.bool:
+        return True
     if value.op == "get_attr":
         return (constant := _constant(value)) is not None and bool((constant >= 0).all())
     if value.target is operator.getitem:
         return bool(value.args[1] == 1) and _packet(value.all_input_nodes[0]) in _FINDING_SECOND
     packet = _packet(value)
-    if packet in _MOVING:
+    if packet in _MOVING or (packet is aten.cumsum and not value.kwargs):
         return is_never_negative(value.args[0], depth - 1)
+    if packet is aten._to_copy:
+        return _largest(value, depth) is not None and is_never_negative(value.args[0], depth - 1)
     if packet is aten.remainder:
         return is_never_negative(value.args[1], depth - 1)
     if packet in _KEEPING and "alpha" not in value.kwargs:
@@ -76,6 +82,8 @@ def _largest(value: Any, depth: int) -> Any:
         return example
     if not (isinstance(value, Node) and depth):
         return None
+    if getattr(example, "dtype", None) == torch.bool:
+        return 1
     if value.op == "get_attr":
         constant = _constant(value)
         return int(constant.max()) if constant is not None and constant.numel() else None
@@ -92,7 +100,25 @@ def _largest(value: Any, depth: int) -> Any:
         return _less_one(_largest(value.args[1], depth - 1))
     if packet is aten.remainder and is_never_negative(value):
         return _less_one(_largest(value.args[1], depth - 1))
-    return None
+    return _largest_counted(value, depth) if packet in _COUNTING else None
+
+
+def _largest_counted(node: Any, depth: int) -> Any:
+    """Such as the positions that a model counts from its padding."""
+    packet = _packet(node)
+    operands = node.args if packet in (aten.add, aten.mul) else node.args[:1]
+    dtypes = {getattr(traced(x), "dtype", torch.int64) for x in (node, *operands)}
+    if not dtypes <= {torch.bool, *_OF_POSITIONS} or "alpha" in node.kwargs:
+        return None
+    ends = [_largest(x, depth - 1) for x in operands]
+    if any(end is None for end in ends) or not all(
+        is_never_negative(x, depth - 1) for x in operands
+    ):
+        return None
+    if packet is aten.cumsum:
+        ends.append(_last_searched(node) + 1)
+    largest = sum(ends) if packet is aten.add else math.prod(ends)
+    return largest if statically_known_true(largest < 2**31) else None
 
 
 def _less_one(size: Any) -> Any:
@@ -105,13 +131,12 @@ def _last_searched(node: Node) -> Any:
 
 
 def _constant(node: Node) -> Any:
-    """Only what was folded, and only where no refit can bring other values."""
+    """Only where no refit can bring other values. State is an input by now."""
     is_final = (
         not (settings := DYNAMO_CONVERTERS.compilation_settings) or settings.immutable_weights
     )
-    if is_final and str(node.target).startswith("_frozen"):
-        return operator.attrgetter(str(node.target))(node.graph.owning_module)
-    return None
+    constant = operator.attrgetter(str(node.target))(node.graph.owning_module)
+    return constant if is_final and type(constant) is torch.Tensor else None
 
 
 def _packet(node: Node) -> Any:

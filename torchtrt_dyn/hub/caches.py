@@ -17,7 +17,7 @@ class _Window(DynamicLayer):
     is_compileable = True  # Else transformers would leave out the mask for a first token.
 
     def __init__(self, keys: Any, values: Any, start: Tensor, length: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.keys, self.values, self.start, self.length = keys, values, start, length
         self.is_initialized = True
 
@@ -38,7 +38,7 @@ class _Filled(DynamicLayer):
     """What transformers does to a cache between two steps."""
 
     def __init__(self, keys: Any, values: Any, length: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.keys, self.values, self.length, self.is_initialized = keys, values, length, True
 
     def get_seq_length(self) -> int:
@@ -70,10 +70,10 @@ def in_window(tensors: Mapping[str, Tensor], count: int, start: Tensor, length: 
     return Cache([_Window(*_pair(tensors, "", n), start, length) for n in range(count)])
 
 
-def with_cross_attention(own: Cache, tensors: Mapping[str, Tensor]) -> EncoderDecoderCache:
+def with_cross_attention(own: Cache, tensors: Mapping[str, Tensor]) -> Any:
     pairs = (_pair(tensors, "cross_", n) for n in range(len(own)))
     layers: Any = [_Filled(k, v, 0 if k is None else k.shape[2]) for k, v in pairs]
-    both = EncoderDecoderCache(own, DynamicCache())
+    both: Any = EncoderDecoderCache(own, DynamicCache())
     both.cross_attention_cache = Cache(layers)
     both.is_updated = {n: layer.keys is not None for n, layer in enumerate(layers)}
     return both

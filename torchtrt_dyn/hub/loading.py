@@ -39,11 +39,11 @@ def load(folder: Path, manifest: dict[str, Any], trust_remote_code: bool) -> Any
     files = {part: folder / f"{part}.plan" for part in manifest["parts"]}
     bundle.plans = {part: folders.mapped(file) for part, file in files.items()}
     bundle.gpus = manifest["gpus"]
-    bundle.engines = (
-        {part: plans.load(file).with_those_needed for part, file in files.items()}
-        if _can_run_plans()
-        else _evaluated(bundle, trust_remote_code)
-    )
+    if _can_run_plans():
+        loaded: dict[str, Any] = {part: plans.load(file) for part, file in files.items()}
+        bundle.engines = {part: plan.with_those_needed for part, plan in loaded.items()}
+    else:
+        bundle.engines = _evaluated(bundle, trust_remote_code)
     return model_of(there.model_class(config, origin["is_bare"]), config, generation_config, bundle)
 
 

@@ -177,7 +177,7 @@ class Decoder(Generating):
         _refuse_others(others)
         given = input_ids, attention_mask, position_ids, cache, logits_to_keep, dict[str, Tensor]()
         logits, cache = self._decode(*given)
-        return CausalLMOutputWithPast(logits=logits, cache=cache)  # type: ignore[arg-type]
+        return CausalLMOutputWithPast(logits=logits, cache=cache)
 
 
 class EncoderDecoder(Generating):
@@ -187,7 +187,7 @@ class EncoderDecoder(Generating):
         given = dict(zip(self.layout.inputs, args, strict=False)) | kwargs
         named = self._run("encoder", inputs := self._inputs(given))
         named |= {SOURCE_MASK: inputs["attention_mask"]} if "attention_mask" in inputs else {}
-        encoded: Any = BaseModelOutput(last_hidden_state=named[HIDDEN])  # type: ignore[arg-type]
+        encoded: Any = BaseModelOutput(last_hidden_state=named[HIDDEN])
         for name, x in named.items():  # `generate` repeats each for the beams.
             encoded[name] = x
         return encoded
@@ -222,7 +222,7 @@ class EncoderDecoder(Generating):
         own = decoder_input_ids, decoder_attention_mask, decoder_position_ids
         logits, cache = self._decode(*own, cache, logits_to_keep, source)
         both = cache and with_cross_attention(cache, source)
-        return CausalLMOutputWithPast(logits=logits, cache=both)  # type: ignore[arg-type]
+        return CausalLMOutputWithPast(logits=logits, cache=both)
 
 
 def model_of(kind: Any, config: Any, generation_config: Any, bundle: Bundle) -> Any:

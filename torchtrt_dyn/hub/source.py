@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 from ..errors import UsageError, summary
 from .options import Options

@@ -48,8 +48,8 @@ def compare_generation(model: Any, eager: Any, source: Any, tolerance: Tolerance
             found = GenerationMixin.generate(side, **given, **options)
         finally:
             side.generation_config = usual
-        chosen[:] = found.sequences[:, -steps:].unbind(1)  # type: ignore[union-attr]
-        return torch.stack(found.logits)  # type: ignore[arg-type, union-attr]
+        chosen[:] = found.sequences[:, -steps:].unbind(1)
+        return torch.stack(found.logits)
 
     expected, actual = logits_of(eager), logits_of(model, bool(layout.layers))
     outcome = compare(actual, expected, tolerance.relative)

@@ -12,5 +12,5 @@ FAILED = "A torch._assert_async of the model has failed."
 def failure_at(kind: str, frame: FrameSummary | None, text: str = "") -> str:
     """A plan is given to others, so this has no path. Values that were only traced are cut off."""
     place = f" at {Path(frame.filename).name}:{frame.lineno}" if frame else ""
-    text = re.split(r"\n|FakeTensor|\b(?:zu?f|[su])\d+\b", text)[0].strip()[:200]
+    text = re.split(r"\n|FakeTensor|\b(?:zu?f|[su])\d+\b", text)[0].strip(" ([:,")[:200]
     return f"{RAISES}{kind}{place}{f': {text}' if text else '.'}"

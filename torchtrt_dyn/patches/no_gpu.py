@@ -72,9 +72,14 @@ def _engine_alone(module: Any, inputs: Any, settings: Any, **_: Any) -> EngineAl
 def loading_anywhere() -> Iterator[None]:
     """`torch.export.load` needs the exporter's GPU, and every class that the model returns."""
     cpu = torch.device("cpu")
+
+    def place(saved: Any) -> torch.device:
+        """A tensor on the meta device has no values, and must not get zeros."""
+        return torch.device("meta") if saved.type == "meta" else cpu
+
     with compile_lock(), ExitStack() as stack:
         for reader in (serde, pt2_package):
-            stack.enter_context(patch.object(reader, "deserialize_device", lambda _: cpu))
+            stack.enter_context(patch.object(reader, "deserialize_device", place))
         stack.enter_context(patch.object(torch, "load", partial(torch.load, map_location=cpu)))
         stack.enter_context(patch.object(serde, "treespec_loads", _spec))
         yield

@@ -15,12 +15,13 @@ from . import (
     recurrences,
     same_padding,
     short_cuts,
+    sliding_windows,
     whole_patches,
 )
 from .adapter import Adapter, Branch
 
 _FAMILIES: list[Any] = [codecs, detectors, durations, packed_images, packed_sequences, recurrences]
-_FAMILIES += [same_padding, short_cuts, whole_patches]
+_FAMILIES += [same_padding, short_cuts, sliding_windows, whole_patches]
 
 
 def adapters_for(model: torch.nn.Module) -> list[Adapter | Branch]:

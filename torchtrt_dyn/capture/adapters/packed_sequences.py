@@ -94,9 +94,9 @@ def _forward(stock: Callable[..., Any], module: Any, input: Any, hx: Any = None)
             outputs.append(turn(y))
             lasts.append(last)
         x = torch.cat(outputs, 2)
-    state = tuple(map(torch.cat, zip(*lasts, strict=True)))
-    state = module.permute_hidden(state if state[1:] else state[0], input.unsorted_indices)
-    return input._replace(data=_packed(x, layout)), state
+    parts = tuple(map(torch.cat, zip(*lasts, strict=True)))
+    hidden = module.permute_hidden(parts if parts[1:] else parts[0], input.unsorted_indices)
+    return input._replace(data=_packed(x, layout)), hidden
 
 
 def _turned(layout: _Layout, x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._compat import GuardOnDataDependentSymNode
-from ...errors import UsageError
+from ...errors import BranchError
 from ...graph import frames
 from ...operators.checks import failure_at
 from ..snapshot import ABSENT, Holder
@@ -79,10 +79,7 @@ class _Following:
         return self._replay.run(ends[0].path, ()).outputs
 
     def _refuse(self, cause: str, advice: str) -> NoReturn:
-        raise UsageError(
-            f"An engine cannot follow the branch on a value at {frames.location(self._line)}\n"
-            f"The cause is that {cause}. {advice}"
-        )
+        raise BranchError(frames.location(self._line), f"The cause is that {cause}.", advice)
 
     def _follow(self, paths: list[Path], stops: Collection[Exit]) -> list[End]:
         """Each path to one of `stops`, or to the model's end. Those that can meet there do."""
@@ -155,13 +152,11 @@ class _Following:
         assert sides[0].taken is not None and sides[1].taken is not None
         side = Side(
             sides[0].taken | sides[1].taken,
-            *(
-                _common(*x)
-                for x in ((sides[0].answers, sides[1].answers), (sides[0].bounds, sides[1].bounds))
-            ),
+            _common(sides[0].answers, sides[1].answers),
+            _common(sides[0].bounds, sides[1].bounds),
         )
-        path = Path((*b.path.log, Meeting(b.exits[0], new)), side)
-        return replace(b, path=path, variables=theirs | new)
+        joined = Path((*b.path.log, Meeting(b.exits[0], new)), side)
+        return replace(b, path=joined, variables=theirs | new)
 
     def _note_aliases(
         self, source: Tensor, chosen: Tensor, others: list[Any], place: object

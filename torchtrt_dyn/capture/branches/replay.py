@@ -285,7 +285,7 @@ class Replay(Intercepting):
             return variables.flattened(named | {(c.holder, c.key): c.new for c in changes})
 
     def _meet(self, exits: list[Exit], roots: dict[Any, Any]) -> None:
-        while isinstance(entry := (self._log[self._next :] or [None])[0], Meeting):
+        while self._next < len(self._log) and isinstance(entry := self._log[self._next], Meeting):
             if entry.exit not in exits:
                 return
             self._next += 1

@@ -120,7 +120,7 @@ def resized(x: Tensor, shape: Any) -> Tensor:
 
 
 def memory_of(x: Tensor) -> int:
-    return x.untyped_storage()._cdata
+    return int(x.untyped_storage()._cdata)
 
 
 def tensors_among(values: Any) -> list[Tensor]:

@@ -89,7 +89,7 @@ def _is_same(a: Any, b: Any) -> bool:
         return a.__code__ is b.__code__
     if isinstance(a, slice):
         return all(map(_is_same, (a.start, a.stop, a.step), (b.start, b.stop, b.step)))
-    if type(a).__eq__ is object.__eq__:  # Likewise its own context managers.
+    if a.__class__.__eq__ is object.__eq__:  # Likewise its own context managers.
         return not callable(a) or not isinstance(a, torch.nn.Module | type)
     try:
         return bool(torch.as_tensor(a == b).all()) if hasattr(a, "shape") else bool(a == b)
@@ -112,8 +112,8 @@ def choosing(ours: Side, theirs: Side, symbols: Symbols) -> Callable[[Tensor, Te
         if key[0] == key[1] and expression_of(same := size_of(key[0], n, symbols)) == key[0]:
             return same
         if key not in lengths:
-            ends = (torch.scalar_tensor(x, dtype=torch.int64, device=taken.device) for x in (n, m))
-            lengths[key] = chosen = torch.where(taken, *ends).item()
+            a, b = (torch.scalar_tensor(x, dtype=torch.int64, device=taken.device) for x in (n, m))
+            lengths[key] = chosen = torch.where(taken, a, b).item()
             check_size(chosen >= 0)
             check_size(chosen <= torch.sym_max(n, m))
         return lengths[key]

@@ -3,7 +3,6 @@
 import sys
 from functools import cache
 from itertools import product
-from operator import ne
 from typing import Any
 
 import sympy
@@ -75,8 +74,10 @@ def _changes_form(*sizes: Any) -> bool:
             return None
 
     ends = [[end for end in (r.lower, r.upper) if end.is_Integer] for r in ranges.values()]
-    if [len(pair) for pair in ends] == [2] and ne(*map(branches, product(*ends))):
-        return True
+    if all(pair[1:] for pair in ends):
+        one, *others = map(branches, product(*ends))
+        if any(other != one for other in others):
+            return True
     # PyTorch takes any size to reach 2, with no guard. Only torch.compile traces again for a 1.
     example = tuple(env.backed_var_to_val[symbol] for symbol in ranges)
     corners = product(*({*pair, n} for pair, n in zip(ends, example, strict=True)))

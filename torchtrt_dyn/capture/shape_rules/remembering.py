@@ -28,4 +28,4 @@ def remembering_arithmetic() -> AbstractContextManager[object]:
         return compute
 
     methods: Any = {name: remembered(getattr(SymNode, name)) for name in _METHODS}
-    return patch.multiple(SymNode, **methods)
+    return patch.multiple(SymNode, **methods)  # type: ignore[no-any-return]
