@@ -14,7 +14,7 @@ from torchtrt_dyn._compat import torch_tensorrt, trt
 from torchtrt_dyn.checking import display, files
 from torchtrt_dyn.cli.commands import quiet
 
-from . import building, decoding, host, precision, pretrained, routes, running, scale, tables
+from . import building, decoding, host, precision, pretrained, routes, running, scale, steps, tables
 
 PARTS = {
     part.__name__: part
@@ -29,6 +29,7 @@ PARTS = {
         scale.memory,
         scale.start,
         decoding.decoding,
+        steps.steps,
         host.host,
         precision.precision,
         precision.half_models,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import torchtrt_dyn
 from testbed.engines import compiling
@@ -115,3 +116,9 @@ def test_a_repositorys_code_does_not_run_unasked(classifier, tmp_path):
     with pytest.raises(ValueError, match="trust_remote_code"):
         torchtrt_dyn.from_pretrained(folder)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_weight_that_the_plans_would_hold_twice_lies_beside_them(decoder, translator):
+    for task in decoder, translator:
+        (table,) = load_file(task.folder / "shared.safetensors", str(DEVICE)).values()
+        assert_same(table, task.eager.get_input_embeddings().weight)

@@ -53,8 +53,8 @@ def test_a_step_fills_the_cache_in_place_and_gives_one_position(decoder):
     [
         ((5, 3), {}, "1 to 4"),
         ((3, 3), {"num_beams": 2}, "6 rows"),
-        ((1, 81), {}, "takes 80"),
-        ((1, 70), {"max_new_tokens": 11}, "81 tokens"),
+        ((1, 201), {}, "takes 200"),
+        ((1, 190), {"max_new_tokens": 11}, "201 tokens"),
     ],
 )
 def test_what_is_past_a_limit_is_refused_before_any_work(

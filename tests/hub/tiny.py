@@ -27,9 +27,10 @@ def tokenizer(padding_side="right"):
 
 
 def decoder():
-    """It has grouped heads and a sliding window."""
+    """It has grouped heads, a sliding window, and a table that the builder would pad."""
+    settings = TEXT | {"vocab_size": len(WORDS) - 1, "tie_word_embeddings": True}
     config = transformers.MistralConfig(
-        **TEXT, num_key_value_heads=2, sliding_window=6, eos_token_id=1
+        **settings, num_key_value_heads=2, sliding_window=6, eos_token_id=1
     )
     return transformers.MistralForCausalLM(config), tokenizer("left")
 

@@ -31,6 +31,11 @@ class Layout:
     takes_positions: bool = False
     counts_positions: bool = False  # Given none, the model numbers them from 0.
 
+    @property
+    def longest_window(self) -> int:
+        """The builder copies any window but the whole cache, so its rows are moved three times."""
+        return self.max_length // 3 // WINDOW_STEP * WINDOW_STEP
+
     def new_cache(self, batch: int, device: torch.device) -> dict[str, Tensor]:
         """Zeros, because a masked row is still multiplied."""
         options: Any = {"dtype": getattr(torch, self.dtype), "device": device}
@@ -42,8 +47,11 @@ class Layout:
         inputs |= {"position_ids": positions} if self.takes_positions else {}
         if self.layers:
             new, total = ids.shape[1], mask.shape[1]
-            least = 0 if new == 1 and self.has_token_profile else self.chunk
-            window = min(max(total + -total % WINDOW_STEP, least), self.max_length)
+            window = total + -total % WINDOW_STEP
+            if new > 1 or not self.has_token_profile:
+                window = min(max(window, self.chunk), self.max_length)
+            elif window > self.longest_window:
+                window = self.max_length
             inputs["attention_mask"] = F.pad(mask, (0, window - total))
             inputs["start"] = ids.new_full((1,), total - new)
         return {name: x.contiguous() for name, x in inputs.items()} | dict(cache)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -147,7 +148,8 @@ class _Decoder:
         kind = type(self._encoded) if self._ranges else None
         decode = Decode(self._model, layout.layers, kind)
         if not self._ranges:
-            return Design(layout, {"decoder": self._decoding(decode, layout, {}, [])})
+            alone = {"decoder": self._decoding(decode, layout, {}, [])}
+            return _sharing_weights(Design(layout, alone), self._model)
         encode = Encode(self._model, bool(cache))
         encoder = Part(encode, self._ranges.inputs(), self._ranges.samples(), self._ranges.equal())
         parts = {"encoder": encoder, "decoder": self._decoding(decode, layout, *self._of(encode))}
@@ -169,7 +171,9 @@ class _Decoder:
         usual_new, long = min(32, chunk), (chunk, chunk, length)
         profiles = [((1, usual_new, chunk), long if layout.layers else (1, usual_new, chunk))]
         if layout.has_token_profile:
-            profiles = [((1, 1, 1), (1, chunk, length)), ((2, usual_new, chunk), long)]
+            short = layout.longest_window
+            windows = [(length,) * 3, *[(1, min(chunk, short), short)] * bool(short)]
+            profiles = [*(((1, 1, 1), x) for x in windows), ((2, usual_new, chunk), long)]
 
         def per_profile(axis: int, domain: tuple[float, float]) -> Any:
             specs = [spec_of([batch, spans[axis]], torch.int64, domain) for spans in profiles]
@@ -218,12 +222,16 @@ _ENDS = "min_shape", "opt_shape", "max_shape"
 
 
 def _sharing_weights(design: Design, model: Any) -> Design:
-    """What the encoder and the decoder both have, such as a table of embeddings."""
-    encoder = model.get_encoder()
-    prefix = next(name for name, module in model.named_modules() if module is encoder)
-    own = set(map(id, encoder.parameters()))
+    """Those that the plans would hold twice become inputs."""
     named = list(model.named_parameters(remove_duplicate=False))
-    shared = {id(x): (n, x) for n, x in named if id(x) in own and not n.startswith(f"{prefix}.")}
+    # The builder pads a product's weight to a multiple of 8 rows, beside the table that it is too.
+    uses = Counter(id(x) for _, x in named)
+    shared = {id(x): (n, x) for n, x in named if uses[id(x)] > 1 and x.ndim == 2 and len(x) % 8}
+    if "encoder" in design.parts:
+        encoder = model.get_encoder()
+        prefix = next(f"{name}." for name, module in model.named_modules() if module is encoder)
+        own = set(map(id, encoder.parameters()))
+        shared |= {id(x): (n, x) for n, x in named if id(x) in own and not n.startswith(prefix)}
     weights = {path.replace(".", "_"): x.detach() for path, x in shared.values()}
     paths = {path.replace(".", "_"): f"model.{path}" for path, _ in shared.values()}
     spreads = {name: float(x.float().std()) for name, x in weights.items()}

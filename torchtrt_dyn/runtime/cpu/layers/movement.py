@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ....errors import NotVerifiedError
 from .base import Layer, evaluates, require
 
 
@@ -78,15 +77,15 @@ def slice_(
     axes: Tensor | None = None,
 ) -> Tensor:
     starts, sizes = layer.sizes("start", start), layer.sizes("shape", size)
-    if axes is not None or len(sizes) != x.ndim:
-        raise NotVerifiedError(f"the CPU evaluation lacks slices of chosen axes, in {layer.name}")
+    is_whole = layer.axes is None and axes is None
+    chosen = range(x.ndim) if is_whole else [axis % x.ndim for axis in layer.sizes("axes", axes)]
     mode = layer.mode.name
     require(min(sizes, default=0) >= 0, f"the size {sizes} is negative")
     require(fill is None or fill.dtype == x.dtype, "the fill value has another dtype than the data")
-    if 0 in sizes and mode != "STRICT_BOUNDS" and x.numel():
+    if is_whole and 0 in sizes and mode != "STRICT_BOUNDS" and x.numel():
         return x.new_empty(sizes)
     steps = layer.sizes("stride", stride)
-    for axis, (first, count, step) in enumerate(zip(starts, sizes, steps, strict=True)):
+    for axis, first, count, step in zip(chosen, starts, sizes, steps, strict=True):
         n, positions = x.shape[axis], first + torch.arange(count) * step
         if mode == "FILL":
             edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
