@@ -26,7 +26,7 @@ def run(name, folder, *arguments):
         "stream_audio",
         *(
             pytest.param(n, marks=thorough_only)
-            for n in ("circular_resnet", "faster_rcnn", "generate")
+            for n in ("circular_resnet", "diffusion", "faster_rcnn", "generate")
         ),
     ],
 )

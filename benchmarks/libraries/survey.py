@@ -125,7 +125,7 @@ class Record:
         return "\n".join([*lines, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
 
     def _against(self, peer: str) -> str | None:
-        costs = {job: (f.kernels, f.bytes or 0) for job, f in self.findings.items() if f.kernels}
+        costs = {job: f.kernels for job, f in self.findings.items() if f.kernels}
         pairs = [
             (costs[name, "pack"], theirs)
             for (name, route), theirs in costs.items()
@@ -133,12 +133,11 @@ class Record:
         ]
         if not pairs:
             return None
-        share = sum(ours[0] for ours, _ in pairs) / sum(theirs[0] for _, theirs in pairs)
-        more = sum(ours[0] > theirs[0] for ours, theirs in pairs)
-        larger = sum(ours[1] > 1.05 * theirs[1] for ours, theirs in pairs)
+        share = sum(ours for ours, _ in pairs) / sum(theirs for _, theirs in pairs)
+        more = sum(ours > theirs for ours, theirs in pairs)
         return (
             f"Over the {len(pairs)} that are also one engine by {peer}, the pack takes {share:.2f} "
-            f"x its kernels. It has more kernels in {more}, and over 1.05 x the memory in {larger}."
+            f"x its kernels. It has more kernels in {more}."
         )
 
 

@@ -13,6 +13,7 @@ import torchtrt_dyn
 from testbed.cost import measuring
 from testbed.rows import CPU, DEVICE, Function, assert_one_engine, case, layer, ranged
 from torchtrt_dyn._compat import trt
+from torchtrt_dyn.operators.experts import grouped_mm
 
 from ..harness import each, thorough_only
 
@@ -94,3 +95,14 @@ def test_a_tiny_language_model(name):
     model, eager = tiny(f"transformers/{name}")
     report = torchtrt_dyn.check(eager, model.inputs(), equal=model.equal)
     assert report.ok, str(report)
+
+
+def test_experts_with_no_more_rows_than_there_are_experts():
+    weights = torch.randn(4, 32, 32, device=DEVICE)
+
+    def fn(x):
+        chosen, order = x[:, :4].argmax(1).sort()
+        ends = (chosen[:, None] <= torch.arange(4, device=x.device)).sum(0).int()
+        return grouped_mm(x[order // 1], weights, ends)
+
+    assert_one_engine(case("few rows", fn, "b,32", tolerance=1e-4), "inputs")

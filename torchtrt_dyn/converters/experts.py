@@ -19,7 +19,8 @@ def grouped_matmul(net: Builder, rows: Tensor, weights: Tensor, ends: Tensor) ->
     """
     count, experts = rows.shape[0], weights.shape[0]
     n = maximum(count, 1)
-    height = ceil_divide(n, experts)
+    # The builder fails on tiles that are always one row high, where a gather gives the rows.
+    height = maximum(ceil_divide(n, experts), 2)
     tiles = minimum(n, 2 * experts - 1)
 
     ends = net.cast(ends, torch.int32)
