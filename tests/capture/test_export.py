@@ -5,7 +5,17 @@ import torch.nn.functional as F
 import torchtrt_dyn
 from testbed.engines import compiling
 from testbed.models import to_multiple
-from testbed.rows import CPU, DEVICE, SETTINGS, Function, answer_or_error, assert_same, ranged
+from testbed.rows import (
+    CPU,
+    DEVICE,
+    SETTINGS,
+    Function,
+    answer_or_error,
+    assert_one_engine,
+    assert_same,
+    case,
+    ranged,
+)
 from torchtrt_dyn import GuardWarning
 from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.runtime.cpu.engine import engine_of
@@ -158,3 +168,10 @@ def test_huge_constant_is_refused_before_it_is_folded():
     program = torch.export.export(Function(lambda x: x + table.tile(10**12).sum()), (x,))
     with pytest.raises(ValueError, match="No GPU holds"), compiling(DEVICE):
         torch_tensorrt.dynamo.compile(program, [x], **SETTINGS)
+
+
+def test_a_model_that_maps_with_vmap_and_writes_in_place():
+    def fn(x):
+        return torch.vmap(lambda row: row.flip(0) * 2)(x).contiguous().add_(1)
+
+    assert_one_engine(case("vmap", fn, "b,w"), "inputs")

@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 
 from .._compat import OpOverload
 from .editing import insert_before, replace_results
-from .nodes import tensors_of, traced
+from .nodes import memory_of, tensors_of, traced
 from .programs import every_node
 from .retracing import NeedsWholeTrace, Retracer, call_of, outline
 
@@ -74,7 +74,7 @@ def _became_a_view(node: Any) -> bool:
 
 
 def memories_of(node: Node) -> set[int]:
-    return {x.untyped_storage()._cdata for x in tensors_of(node) if x.layout == torch.strided}
+    return {memory_of(x) for x in tensors_of(node) if x.layout == torch.strided}
 
 
 class _Memories:

@@ -165,3 +165,8 @@ def is_same(a: Any, b: Any, depth: int = 8) -> bool:
     is_random = torch.Tag.nondeterministic_seeded in getattr(a.target, "tags", ())
     is_alike = a.op == "call_function" and (a.target, a.kwargs) == (b.target, b.kwargs)
     return bool(depth) and is_alike and not is_random and is_same(a.args, b.args, depth - 1)
+
+
+def memory_of(x: torch.Tensor) -> int:
+    """What all its views share. Under `vmap` a tensor only wraps the one that has any."""
+    return int(torch.func.debug_unwrap(x).untyped_storage()._cdata)

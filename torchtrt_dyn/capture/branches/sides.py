@@ -119,9 +119,5 @@ def resized(x: Tensor, shape: Any) -> Tensor:
     return x
 
 
-def memory_of(x: Tensor) -> int:
-    return int(x.untyped_storage()._cdata)
-
-
 def tensors_among(values: Any) -> list[Tensor]:
     return [x for x in pytree.tree_leaves(values) if isinstance(x, Tensor)]
