@@ -98,6 +98,10 @@ def windows():
     return [((SimpleNamespace(cumulative_length=n, sliding_window=4), 2), {}) for n in range(7)]
 
 
+def padded():
+    return [((None, torch.rand(2, n, 3), torch.arange(10).view(2, 5) % 3), {}) for n in (2, 5)]
+
+
 DETECTION = [MaskRCNN, torchvision.ops.MultiScaleRoIAlign]
 # The layers of a library that has it, the name of the function, and calls of it.
 CASES = [
@@ -107,6 +111,7 @@ CASES = [
     ("mobilenet_v2", "apply_tf_padding", lambda: convolved((1, 2))),
     *((name, "maybe_pad", patches) for name in ("swin", "swinv2")),
     ("mistral", "get_mask_sizes", windows),
+    ("zaya", "create_recurrent_attention_mask", padded),
     ("mamba", "mamba_selective_scan", scanned),
     ("olmo_hybrid", "torch_chunk_gated_delta_rule", chunks(())),
     ("kimi_linear", "chunk_kimi_delta_attention", chunks((3,))),
@@ -211,3 +216,16 @@ def test_suppression_is_one_operator_wherever_its_function_is_held():
     program = torchtrt_dyn.export(model, given)
     assert "torchtrt_dyn.batched_nms" in str(program.graph)
     assert_same(program.module()(*given), model(*given))
+
+
+def test_a_single_token_is_never_masked_in_a_recurrent_layer():
+    def masked(x, mask):
+        found = modeling("zaya").create_recurrent_attention_mask(None, x, mask)
+        return x if found is None else x * found[..., None]
+
+    model = Calling(modeling("zaya").ZayaRMSNorm(3), lambda _, *inputs: masked(*inputs))
+    inputs = [ranged(2, (1, 3, 5), 3), ranged(2, 5, dtype=torch.int64)]
+    engine = torchtrt_dyn.check(model, inputs).run
+    for x in torch.rand(2, 1, 3), torch.rand(2, 4, 3):
+        mask = torch.arange(10).view(2, 5) % 2
+        assert_same(engine(x, mask), masked(x, mask))

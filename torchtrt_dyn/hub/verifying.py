@@ -9,6 +9,7 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
 from ..capture.comparison import Outcome, Verdict, compare
 from ..capture.values import RoundingOtherwise, nudged
+from ..checking.ties import TakingTiesInOrder
 from ..checking.tolerance import Tolerance
 from .inputs import token_ids
 from .layout import WINDOW_STEP
@@ -51,7 +52,9 @@ def compare_generation(model: Any, eager: Any, source: Any, tolerance: Tolerance
         chosen[:] = found.sequences[:, -steps:].unbind(1)
         return torch.stack(found.logits)
 
-    expected, actual = logits_of(eager), logits_of(model, bool(layout.layers))
+    with TakingTiesInOrder():
+        expected = logits_of(eager)
+    actual = logits_of(model, bool(layout.layers))
     outcome = compare(actual, expected, tolerance.relative)
     if outcome.verdict is not Verdict.DIFFERS:
         return outcome

@@ -4,20 +4,35 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .adapter import Branch, function_behind
+import torch
+
+from .adapter import Adapter, Branch, function_behind
 
 _SHORT_CUTS = "select_indexer_tokens", "make_padding_mask"
 
 
-def of_layers(kinds: Iterable[type]) -> Iterator[Branch]:
+def of_layers(kinds: Iterable[type]) -> Iterator[Adapter | Branch]:
     names = {kind.__module__ for kind in kinds if kind.__module__.startswith("transformers.")}
     for module in (sys.modules[name] for name in names):
         for name in _SHORT_CUTS:
             if function := function_behind(vars(module).get(name)):
                 yield Branch(function, lambda *_: True)
+        if "create_recurrent_attention_mask" in vars(module):
+            yield Adapter(module, "create_recurrent_attention_mask", _recurrent_mask)
     for library, name, answer in _AT_ONE if names else ():
         if function := function_behind(getattr(sys.modules.get(library), name, None)):
             yield Branch(function, answer)
+
+
+def _recurrent_mask(
+    config: Any, inputs_embeds: Any, attention_mask: Any, *_: Any, **__: Any
+) -> Any:
+    """All ones where the library gives no mask, which it does for a single token."""
+    if attention_mask is None or attention_mask.ndim != 2:
+        return None
+    length = inputs_embeds.shape[1]
+    is_single = attention_mask.new_full((), length, dtype=torch.int64) == 1
+    return attention_mask[:, -length:].masked_fill(is_single, 1)
 
 
 def _as_if_not_one(question: Any, _: object = None) -> bool | None:
