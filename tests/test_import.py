@@ -106,7 +106,7 @@ import torchtrt_dyn
     [
         ("del torch._prims._clone_meta", "ImportError: .*_clone_meta"),
         ("passes.clear()", "ImportError: .*the pass "),
-        ("torch_tensorrt.__version__ = '2.13.0'", "This is Torch-TensorRT 2.13"),
+        ("torch_tensorrt.__version__ = '2.13.0'", "ImportError: Torch-TensorRT 2.13"),
     ],
 )
 def test_a_change_upstream_is_not_silent(change, message):

@@ -64,7 +64,7 @@ def outcome(case):
 PARSERS_FAULTS = {
     "triu($|_(neg|out|pos|square|one_row))(?!.*zero)": "Trilu's default is taken to be lower",
     "(gru|lstm|simple_rnn)_batchwise": "layout is ignored",
-    "spacetodepth_crd": "mode is ignored",
+    "spacetodepth_crd(?!.*expanded)": "mode is ignored",
     "mvn_epsilon$": "epsilon is ignored",
     "attention_(local|bidirectional)_window$": "the window is ignored",
     "attention_4d.*causal_nonpad_(decode(_fp16)?|(continued|batch)_prefill|negative.*empty)$": (

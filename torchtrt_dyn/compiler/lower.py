@@ -30,7 +30,9 @@ _LEFT_OUT = () if RELEASE < (2, 14) else _NEVER_IN_2_14 if RELEASE < (2, 15) els
 _COMPLEX = "complex_graph_detection" if RELEASE < (2, 14) else "complex_lowering_pass"
 
 for _needed in (*_LEFT_OUT, _COMPLEX):
-    require(_needed in (p.__name__ for p in ATEN_POST_LOWERING_PASSES.passes), f"pass {_needed}")
+    require(
+        _needed in (p.__name__ for p in ATEN_POST_LOWERING_PASSES.passes), f"the pass {_needed}"
+    )
 
 
 def lower(compilation: Compilation) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._compat import statically_known_true
 from .arguments import choice, require
 
 
@@ -23,7 +24,7 @@ def mirror_pad(x: Tensor, pad: Sequence[int], mode: str = "reflect") -> Tensor:
 
 
 def _mirror(x: Tensor, axis: int, before: int, after: int, edge: int) -> Tensor:
-    if all(isinstance(amount, int) and amount == 0 for amount in (before, after)):
+    if statically_known_true(before == 0) and statically_known_true(after == 0):
         return x
     n = x.shape[axis]
     widest = n - 1 + edge

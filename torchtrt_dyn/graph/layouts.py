@@ -54,6 +54,9 @@ def read_memory_in_order(graph: Graph) -> None:
             continue
         source, key = sources[0], "val" if "val" in sources[0].meta else "example_value"
         x = source.meta[key]
+        has_offset = (*node.args[3:], node.kwargs.get("storage_offset"))[0] is not None
+        if has_offset and not statically_known_true(x.storage_offset() == 0):
+            continue  # It counts from outside `x`, so PyTorch runs it.
         if (order := memory_order(x)) is not None and x.ndim > 1:
             with x.fake_mode, enable_python_dispatcher(), x.fake_mode.shape_env.suppress_guards():
                 values = x.permute(order), x.as_strided([x.numel()], [1])

@@ -136,7 +136,7 @@ def _constant(node: Node) -> Any:
         not (settings := DYNAMO_CONVERTERS.compilation_settings) or settings.immutable_weights
     )
     constant = operator.attrgetter(str(node.target))(node.graph.owning_module)
-    return constant if is_final and type(constant) is torch.Tensor else None
+    return constant if is_final and type(constant) in (torch.Tensor, torch.nn.Parameter) else None
 
 
 def _packet(node: Node) -> Any:

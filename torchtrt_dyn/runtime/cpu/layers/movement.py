@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ....errors import NotVerifiedError
 from .base import Layer, evaluates, require
 
 
@@ -80,9 +81,11 @@ def slice_(
     is_whole = layer.axes is None and axes is None
     chosen = range(x.ndim) if is_whole else [axis % x.ndim for axis in layer.sizes("axes", axes)]
     mode = layer.mode.name
+    if not is_whole and mode != "STRICT_BOUNDS":
+        raise NotVerifiedError(f"the CPU evaluation lacks padding of chosen axes, in {layer.name}")
     require(min(sizes, default=0) >= 0, f"the size {sizes} is negative")
     require(fill is None or fill.dtype == x.dtype, "the fill value has another dtype than the data")
-    if is_whole and 0 in sizes and mode != "STRICT_BOUNDS" and x.numel():
+    if 0 in sizes and mode != "STRICT_BOUNDS" and x.numel():
         return x.new_empty(sizes)
     steps = layer.sizes("stride", stride)
     for axis, first, count, step in zip(chosen, starts, sizes, steps, strict=True):
