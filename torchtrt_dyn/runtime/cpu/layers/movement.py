@@ -78,7 +78,8 @@ def slice_(
     axes: Tensor | None = None,
 ) -> Tensor:
     starts, sizes = layer.sizes("start", start), layer.sizes("shape", size)
-    is_whole = layer.axes is None and axes is None
+    # In TensorRT-RTX 1.4, unset axes have a negative length.
+    is_whole = (layer.axes is None or layer.axes.__len__() < 0) and axes is None
     chosen = range(x.ndim) if is_whole else [axis % x.ndim for axis in layer.sizes("axes", axes)]
     mode = layer.mode.name
     if not is_whole and mode != "STRICT_BOUNDS":
