@@ -1,7 +1,7 @@
 """Keeping each size's range as it was asked for, where PyTorch would narrow it or merge two."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -11,6 +11,7 @@ import torch
 from .._compat import (
     ConstraintViolationError,
     DimConstraints,
+    FunctionalTensor,
     ShapeEnv,
     export_trace,
     member_since,
@@ -68,3 +69,15 @@ def tie(length: Any, value: sympy.Expr) -> None:
         env._replacements_version_counter = (
             member_since((2, 14), env, "_replacements_version_counter", 0) + 1
         )
+
+
+def wrapping_with_no_guard() -> AbstractContextManager[object]:
+    """A wrapper asks if its tensor is empty, which would fix a size and decides nothing."""
+    stock = FunctionalTensor.__new__
+
+    def wrap(kind: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        env = next((n.node.shape_env for n in x.shape if isinstance(n, torch.SymInt)), None)
+        with env.suppress_guards() if env else nullcontext():
+            return stock(kind, x, *args, **kwargs)
+
+    return patch.object(FunctionalTensor, "__new__", staticmethod(wrap))

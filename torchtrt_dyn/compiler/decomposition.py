@@ -25,7 +25,7 @@ from .._compat import (
     split_decompositions,
 )
 from ..about import PACKAGE
-from ..capture.ranges import keeping_sizes_apart
+from ..capture.ranges import keeping_sizes_apart, wrapping_with_no_guard
 from ..capture.scopes import exporting_for_tensorrt
 from ..graph.editing import replace_results
 from ..graph.functionalization import functionalize
@@ -38,7 +38,7 @@ log = logging.getLogger(PACKAGE)
 
 def decomposed(program: ExportedProgram, settings: Any) -> GraphModule:
     """Its inputs are the user's, and it writes to them and to its buffers only at its end."""
-    with exporting_for_tensorrt(), keeping_sizes_apart():
+    with exporting_for_tensorrt(), keeping_sizes_apart(), wrapping_with_no_guard():
         table = filter_decomposition_table(decompositions_for(settings), program.graph_module)
         try:
             return _node_by_node(program.module(check_guards=False), table)
