@@ -85,7 +85,4 @@ def test_other_positions_are_still_right():
 def test_rows_past_the_end_are_never_taken_for_an_answer():
     report = checked(CONSECUTIVE["index_copy_"], 1)
     rows, at = torch.ones(2, 2, 4, 4, device=DEVICE), torch.tensor([30], device=DEVICE)
-    if UPDATES_CACHES_IN_PLACE:
-        assert report.run(rows, at).isnan().all()
-    else:  # The rows that fit are written, and no other is touched.
-        assert report.run(rows, at).eq(2).all()
+    assert report.run(rows, at).isnan().all()

@@ -75,7 +75,7 @@ def wrapping_with_no_guard() -> AbstractContextManager[object]:
     """A wrapper asks if its tensor is empty, which would fix a size and decides nothing."""
     stock = FunctionalTensor.__new__
 
-    def wrap(kind: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    def wrap(kind: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         env = next((n.node.shape_env for n in x.shape if isinstance(n, torch.SymInt)), None)
         with env.suppress_guards() if env else nullcontext():
             return stock(kind, x, *args, **kwargs)
