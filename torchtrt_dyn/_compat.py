@@ -222,9 +222,9 @@ def member_since(release: tuple[int, int], owner: object, name: str, before: Any
 
 
 # A tensor has each of these marks only if it was given one, so no use would miss its name.
-for _function, _mark in (
-    (mark_dynamic, "_dynamo_dynamic_range"),
-    (mark_static_address, "_dynamo_static_input_type"),
-):
-    require(_mark in unwrap(_function).__code__.co_names, _mark)
+_marked = torch.empty(2, device="cpu")
+mark_dynamic(_marked, 0, min=2, max=3)
+mark_static_address(_marked)
+for _mark in "_dynamo_dynamic_range", "_dynamo_static_input_type":
+    require(hasattr(_marked, _mark), _mark)
 verified(f"{symbolic_shapes.__name__}:StatelessSymbolicContext", "constraint_sizes")
