@@ -237,6 +237,8 @@ def masked_scatter(net: Builder, x: Tensor, mask: Tensor, source: Tensor) -> Ten
 
 @converter(aten.gather.default, covers="gather, take_along_dim")
 def gather(net: Builder, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    if always_equal(prod(index.shape), 0):  # Eager then takes any rank, and any dtype.
+        return net.full(index.shape, 0, x.dtype)
     source, at = net.with_rank(x, 1), net.with_rank(index, 1)
     source = net.window(source, size=with_axis(at.shape, dim, source.shape[dim]))
     positions = checked(net, at, net.node.args[2], source, dim)
