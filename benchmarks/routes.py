@@ -117,7 +117,7 @@ def by_compile(model: Any, eager: torch.nn.Module, has_ranges: bool) -> Arrival:
 
 
 def parsed_onnx(model: Any, eager: torch.nn.Module) -> onnx_route.Parsed:
-    request = Request(eager, model.inputs(), None, model.equal, model.multiple_of)
+    request = Request(eager, model.inputs(), None, equal=model.equal, multiple_of=model.multiple_of)
     with torchtrt_dyn.disabled(), redirect_stderr(io.StringIO()):
         return onnx_route.export(eager, request)
 

@@ -46,8 +46,8 @@ def export(
         torch.Size([5, 2])
     """
     module = as_module(model)
-    asked = inputs, kwarg_inputs, equal, multiple_of, waive, samples
-    trace = capture(module, Request(module, *asked, needs_weights=False))
+    asked: Any = {"samples": samples, "equal": equal, "multiple_of": multiple_of, "waive": waive}
+    trace = capture(module, Request(module, inputs, kwarg_inputs, **asked, needs_weights=False))
     warn(*trace.narrowed_ranges())
     return trace.program
 
@@ -79,7 +79,8 @@ def compile(
     """
     refuse_unknown(settings)
     module, inputs = as_module(model), settings.pop("arg_inputs", inputs)
-    request = Request(module, inputs, kwarg_inputs, equal, multiple_of, waive, samples)
+    asked: Any = {"samples": samples, "equal": equal, "multiple_of": multiple_of, "waive": waive}
+    request = Request(module, inputs, kwarg_inputs, **asked)
     _require_a_gpu()
     trace = capture(module, request)
     warn(*trace.replaced)  # Compiling tells of the guards.

@@ -203,7 +203,7 @@ def test_an_indexer_always_pads_to_its_budget():
 
     model = with_a_layer_of("dots3_note", select)
     equal = [("inputs[0].shape[1]", "inputs[0].shape[2]")]
-    trace = capture(model, Request(model, [ranged(1, (2, 6, 9), (2, 6, 9))], None, equal))
+    trace = capture(model, Request(model, [ranged(1, (2, 6, 9), (2, 6, 9))], None, equal=equal))
     assert not trace.metadata.others
     for scores in (torch.rand(1, n, n) for n in (2, 4, 7)):
         assert_same(trace.program.module()(scores), select(scores))

@@ -196,3 +196,14 @@ def test_counted_positions_are_checked_only_if_they_can_stray(rows, is_checked):
 
     report = torchtrt_dyn.check(Function(fn), [ranged(N, **LONG)])
     assert ("checks_passed" in str(report)) == is_checked
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "is_checked"), [(0, 3, False), (0, 4, True), (-5, 3, True)]
+)
+def test_clamped_positions_are_checked_only_if_they_can_stray(low, high, is_checked):
+    def fn(x):
+        return TABLE.long()[x.clamp(low, high)]
+
+    report = torchtrt_dyn.check(Function(fn), [ranged(N, **LONG)])
+    assert ("checks_passed" in str(report)) == is_checked

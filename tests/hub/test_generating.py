@@ -74,3 +74,13 @@ def test_a_fault_between_two_steps_is_found(decoder, monkeypatch):
     monkeypatch.setattr(Layout, "step", with_no_mask)
     with pytest.raises(torchtrt_dyn.UnsoundError, match="padded batch"):
         torchtrt_dyn.from_pretrained(decoder.source, max_batch_size=2, max_length=16)
+
+
+def test_a_model_that_differs_without_its_cache_is_refused_for_that(tmp_path):
+    def make():
+        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "vocab_size": len(tiny.WORDS)}
+        return transformers.RwkvForCausalLM(transformers.RwkvConfig(**sizes)), tiny.tokenizer()
+
+    tiny.saved(make, tmp_path)
+    with pytest.raises(torchtrt_dyn.UnsoundError, match="eager itself gives other logits"):
+        torchtrt_dyn.from_pretrained(tmp_path, max_batch_size=2, max_length=16)

@@ -94,10 +94,11 @@ class Request:
         model: torch.nn.Module,
         inputs: Any,
         kwarg_inputs: Mapping[str, Any] | None,
+        *,
+        samples: Any = None,
         equal: Sequence[Sequence[str]] = (),
         multiple_of: Mapping[str, int] | None = None,
         waive: Iterable[str] = (),
-        samples: Any = None,
         has_values: bool = True,
         needs_weights: bool = True,
     ) -> None:

@@ -93,8 +93,9 @@ def check(
             raise UsageError("An exported program is checked over its own ranges: give no inputs.")
         return checked(model, calls=as_calls(samples))
     module = as_module(model)
-    asked = inputs, kwarg_inputs, equal, multiple_of, waive, samples
-    request, eager = Request(module, *asked, has_values=False), copy_of(module, device)
+    asked: Any = {"samples": samples, "equal": equal, "multiple_of": multiple_of, "waive": waive}
+    request = Request(module, inputs, kwarg_inputs, **asked, has_values=False)
+    eager = copy_of(module, device)
     # The copy shares what cannot be copied, and what the model reaches through a closure.
     with preserving_generators(device), preserving(module):
         try:

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 from .._compat import fake_mode_of
 from ..graph.editing import insert_before
 from ..graph.nodes import arguments, tensors_of, traced
-from ..graph.signs import is_always_below, is_never_negative, start_of_count
+from ..graph.signs import is_always_within, start_of_count
 from ..operators.checks import FAILED, RAISES
 from .passes.inlining import inline
 
@@ -115,7 +115,7 @@ def indices_into_integers(graph: Graph) -> Conditions:
         for axis, index in _indices(node, operator):
             length = x.shape[axis]
             is_a_count = (start := start_of_count(index)) is not None and start >= 0
-            if not (is_a_count or (is_never_negative(index) and is_always_below(index, length))):
+            if not (is_a_count or is_always_within(index, length)):
                 found.append(
                     inline(output, _is_inside, index, source, axis, operator in _BY_SEVERAL)
                 )

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..graph.nodes import traced
-from ..graph.signs import is_always_below, is_never_negative, start_of_count
+from ..graph.signs import is_always_within, is_never_negative, start_of_count
 from ..network.builder import FILL, Builder
 from ..network.tensor import Reduce, Tensor
 from ..shapes.dim import Size, at_most, equal, maximum
@@ -37,7 +37,7 @@ def checked(
         net.require(maximum(at_most(start + count, n), equal(count, 0)), "an index is too large")
         return Positions(index)
     if is_never_negative(source):
-        is_certain = is_always_below(source, example.shape[axis] if example.ndim else 1)
+        is_certain = is_always_within(source, example.shape[axis] if example.ndim else 1)
         return Positions(index, None if is_certain else _is_below(net, index, n))
     if from_end:
         index = net.where(index < 0, index + n, index)

@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from .._compat import enable_python_dispatcher, statically_known_true
 from .editing import insert_before
-from .nodes import arguments, tensors_of
+from .nodes import traced
 
 aten = torch.ops.aten
 
@@ -30,21 +30,17 @@ def memory_order(x: torch.Tensor) -> list[int] | None:
 
 def depends_on_layout(node: Node) -> bool:
     """Whether `node` reads memory that its input does not own, or is a view on the way there."""
-    if node.target is aten.as_strided.default and _reads_foreign_memory(node):
+    if node.target is aten.as_strided.default and _reads_foreign_memory(node, traced(node.args[0])):
         return True
     is_view = getattr(node.target, "is_view", False)
     return is_view and any(map(depends_on_layout, node.users))
 
 
-def _reads_foreign_memory(node: Node) -> bool:
-    given = arguments(node)
-    (x,) = tensors_of(given["input"])
-    if memory_order(x) is None:
-        return True
-    # An offset counts from the start of the storage, wherever the input begins.
-    return given["storage_offset"] is not None and not statically_known_true(
-        x.storage_offset() == 0
-    )
+def _reads_foreign_memory(node: Node, x: torch.Tensor) -> bool:
+    """An offset counts from the start of the storage, wherever the input `x` begins."""
+    has_offset = (*node.args[3:], node.kwargs.get("storage_offset"))[0] is not None
+    is_shifted = has_offset and not statically_known_true(x.storage_offset() == 0)
+    return is_shifted or memory_order(x) is None
 
 
 def read_memory_in_order(graph: Graph) -> None:
@@ -54,10 +50,8 @@ def read_memory_in_order(graph: Graph) -> None:
             continue
         source, key = sources[0], "val" if "val" in sources[0].meta else "example_value"
         x = source.meta[key]
-        has_offset = (*node.args[3:], node.kwargs.get("storage_offset"))[0] is not None
-        if has_offset and not statically_known_true(x.storage_offset() == 0):
-            continue  # It counts from outside `x`, so PyTorch runs it.
-        if (order := memory_order(x)) is not None and x.ndim > 1:
+        if x.ndim > 1 and not _reads_foreign_memory(node, x):
+            order = memory_order(x)
             with x.fake_mode, enable_python_dispatcher(), x.fake_mode.shape_env.suppress_guards():
                 values = x.permute(order), x.as_strided([x.numel()], [1])
             moved = insert_before(node, aten.permute.default, source, order, value=values[0])

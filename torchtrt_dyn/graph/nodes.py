@@ -78,8 +78,12 @@ def arguments(node: Node) -> dict[str, Any]:
     return normalized.kwargs
 
 
+def tensors_among(values: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
 def tensors_of(node: Node) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(traced(node)) if isinstance(leaf, torch.Tensor)]
+    return tensors_among(traced(node))
 
 
 def result_dtype(node: Node) -> torch.dtype:

@@ -12,49 +12,35 @@ from .nodes import arguments, traced
 
 aten = torch.ops.aten
 
-_FINDING = {aten.argmax, aten.argmin, aten.nonzero, aten.bucketize, aten.searchsorted, aten.abs}
+_FINDING = {aten.nonzero, aten.bucketize, aten.searchsorted, aten.abs}
 _FINDING_SECOND = {aten.topk, aten.sort, aten.max, aten.min}
 _MOVING = {
     *(aten._reshape_copy, aten.unsqueeze, aten.squeeze, aten.permute, aten.expand, aten.clone),
     *(aten.slice, aten.select, aten.index, aten.index_select, aten.repeat, aten.flip),
 }
-_KEEPING = {aten.add, aten.mul, aten.arange, aten.floor_divide, aten.div}
-_COUNTING = {aten.add, aten.mul, aten.cumsum, aten._to_copy}
+# The result is not negative if these arguments are not.
+_COMPUTING = {
+    **dict.fromkeys([aten.add, aten.mul, aten.arange, aten.floor_divide, aten.div], slice(None)),
+    **dict.fromkeys([aten.cumsum, aten._to_copy], slice(1)),
+    **dict.fromkeys([aten.remainder, aten.clamp, aten.full], slice(1, None)),
+}
+_COUNTING = {aten.add, aten.mul, aten.cumsum, aten._to_copy, aten.full}
 _RESHAPING = {aten._reshape_copy, aten.unsqueeze, aten.squeeze, aten.clone}
 # Not `padded_nms`, which fills with -1.
 _SUPPRESSING = {"torchvision.nms", "torchtrt_dyn.batched_nms"}
 _OF_POSITIONS = torch.int32, torch.int64
-_DEPTH = 12
+_DEPTH, _UNBOUNDED = 12, math.inf
 
 
-def is_never_negative(value: Any, depth: int = _DEPTH) -> bool:
+def is_never_negative(value: Any) -> bool:
     """False also where a short look at what computes `value` cannot tell."""
-    example: Any = traced(value)
-    if isinstance(example, int | torch.SymInt):
-        return bool(statically_known_true(example >= 0))
-    if not (isinstance(value, Node) and depth):
-        return False
-    if getattr(example, "dtype", None) == torch.bool:
-        return True
-    if value.op == "get_attr":
-        return (constant := _constant(value)) is not None and bool((constant >= 0).all())
-    if value.target is operator.getitem:
-        return bool(value.args[1] == 1) and _packet(value.all_input_nodes[0]) in _FINDING_SECOND
-    packet = _packet(value)
-    if packet in _MOVING or (packet is aten.cumsum and not value.kwargs):
-        return is_never_negative(value.args[0], depth - 1)
-    if packet is aten._to_copy:
-        return _largest(value, depth) is not None and is_never_negative(value.args[0], depth - 1)
-    if packet is aten.remainder:
-        return is_never_negative(value.args[1], depth - 1)
-    if packet in _KEEPING and "alpha" not in value.kwargs:
-        return all(is_never_negative(operand, depth - 1) for operand in value.args)
-    return packet in _FINDING or str(packet) in _SUPPRESSING
+    return _largest(value, _DEPTH) is not None
 
 
-def is_always_below(value: Any, length: int | torch.SymInt) -> bool:
+def is_always_within(value: Any, length: int | torch.SymInt) -> bool:
+    """Whether each element is a position on an axis of that length."""
     largest = _largest(value, _DEPTH)
-    return largest is not None and bool(statically_known_true(largest < length))
+    return _is_known(largest) and bool(statically_known_true(largest < length))
 
 
 def start_of_count(value: Any) -> int | None:
@@ -77,18 +63,22 @@ def start_of_count(value: Any) -> int | None:
 
 
 def _largest(value: Any, depth: int) -> Any:
-    """A size that no element of `value` exceeds, or None."""
+    """A size that no element exceeds, or `_UNBOUNDED`. None if an element may be negative."""
     if isinstance(example := traced(value), int | torch.SymInt):
-        return example
+        return example if statically_known_true(example >= 0) else None
     if not (isinstance(value, Node) and depth):
         return None
     if getattr(example, "dtype", None) == torch.bool:
         return 1
     if value.op == "get_attr":
-        constant = _constant(value)
-        return int(constant.max()) if constant is not None and constant.numel() else None
-    if value.target is operator.getitem and is_never_negative(value):
-        return _last_searched(value.all_input_nodes[0])
+        if (constant := _constant(value)) is None or not (constant >= 0).all():
+            return None
+        is_whole = constant.numel() and not constant.is_floating_point()
+        return int(constant.max()) if is_whole else _UNBOUNDED
+    if value.target is operator.getitem:
+        source = value.all_input_nodes[0]
+        is_found = value.args[1] == 1 and _packet(source) in _FINDING_SECOND
+        return _last_searched(source) if is_found else None
     packet = _packet(value)
     if packet in (aten.argmax, aten.argmin):
         return _last_searched(value)
@@ -96,33 +86,34 @@ def _largest(value: Any, depth: int) -> Any:
         return traced(value.args[0]).shape[0] - 1
     if packet in _MOVING:
         return _largest(value.args[0], depth - 1)
-    if value.target is aten.arange.start_step and is_never_negative(value):
-        return _less_one(_largest(value.args[1], depth - 1))
-    if packet is aten.remainder and is_never_negative(value):
-        return _less_one(_largest(value.args[1], depth - 1))
-    return _largest_counted(value, depth) if packet in _COUNTING else None
+    if packet in _COMPUTING and "alpha" not in value.kwargs:
+        ends = [_largest(operand, depth - 1) for operand in value.args[_COMPUTING[packet]]]
+        return _largest_computed(value, ends) if ends and all(x is not None for x in ends) else None
+    return _UNBOUNDED if packet in _FINDING else None
 
 
-def _largest_counted(node: Any, depth: int) -> Any:
-    """Such as the positions that a model counts from its padding."""
-    packet = _packet(node)
-    operands = node.args if packet in (aten.add, aten.mul) else node.args[:1]
-    dtypes = {getattr(traced(x), "dtype", torch.int64) for x in (node, *operands)}
-    if not dtypes <= {torch.bool, *_OF_POSITIONS} or "alpha" in node.kwargs:
-        return None
-    ends = [_largest(x, depth - 1) for x in operands]
-    if any(end is None for end in ends) or not all(
-        is_never_negative(x, depth - 1) for x in operands
-    ):
-        return None
-    if packet is aten.cumsum:
-        ends.append(_last_searched(node) + 1)
-    largest = sum(ends) if packet is aten.add else math.prod(ends)
-    return largest if statically_known_true(largest < 2**31) else None
+def _largest_computed(node: Any, ends: list[Any]) -> Any:
+    """`ends` are those of the operands that decide, of which none is negative."""
+    packet, is_bounded = _packet(node), all(map(_is_known, ends))
+    if is_bounded and packet is aten.remainder:
+        return ends[0] - 1
+    if is_bounded and node.target is aten.arange.start_step:
+        return ends[1] - 1
+    dtypes = {getattr(traced(x), "dtype", torch.int64) for x in (node, *node.all_input_nodes)}
+    is_whole = dtypes <= {torch.bool, *_OF_POSITIONS}
+    if is_bounded and is_whole and packet in _COUNTING:
+        ends += [_last_searched(node) + 1] if packet is aten.cumsum else []
+        largest = sum(ends) if packet is aten.add else math.prod(ends)
+        if statically_known_true(largest < 2**31):
+            return largest
+    if packet is aten.clamp:
+        return (*ends, _UNBOUNDED)[1] if is_whole and not node.kwargs else None
+    is_cast = packet is aten._to_copy or (packet is aten.cumsum and node.kwargs)
+    return None if is_cast else _UNBOUNDED  # A narrower dtype may wrap around.
 
 
-def _less_one(size: Any) -> Any:
-    return None if size is None else size - 1
+def _is_known(largest: Any) -> bool:
+    return isinstance(largest, int | torch.SymInt)
 
 
 def _last_searched(node: Node) -> Any:
@@ -132,11 +123,10 @@ def _last_searched(node: Node) -> Any:
 
 def _constant(node: Node) -> Any:
     """Only where no refit can bring other values. State is an input by now."""
-    is_final = (
-        not (settings := DYNAMO_CONVERTERS.compilation_settings) or settings.immutable_weights
-    )
+    if (settings := DYNAMO_CONVERTERS.compilation_settings) and not settings.immutable_weights:
+        return None
     constant = operator.attrgetter(str(node.target))(node.graph.owning_module)
-    return constant if is_final and type(constant) in (torch.Tensor, torch.nn.Parameter) else None
+    return constant if type(constant) in (torch.Tensor, torch.nn.Parameter) else None
 
 
 def _packet(node: Node) -> Any:

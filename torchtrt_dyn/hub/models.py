@@ -6,6 +6,7 @@ The object is one of the model's class on the meta device, so `generate` is the 
 import copy
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -73,13 +74,17 @@ def _refuse_others(given: Mapping[str, Any]) -> None:
 
 
 class OneCall(Engines):
+    @cached_property
+    def _output_spec(self) -> Any:
+        return pytree.treespec_loads(str(self.layout.outputs))
+
     def forward(self, *args: Any, **given: Any) -> Any:
         if len(args) > 1:
             raise UsageError(f"Pass all inputs but the first by name: {list(self.layout.inputs)}.")
         named = self._run(
             "model", self._inputs(dict(zip(self.layout.inputs, args, strict=False)) | given)
         )
-        outputs = nested(named, pytree.treespec_loads(str(self.layout.outputs)))
+        outputs = nested(named, self._output_spec)
         if "sentence_embedding" in named:
             outputs["sentence_embedding"] = named["sentence_embedding"]
         return outputs.to_tuple() if given.get("return_dict") is False else outputs

@@ -10,6 +10,7 @@ from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
 from .._compat import pytree
 from .caches import in_window, tensors_of, with_cross_attention
+from .layout import Layout
 
 HIDDEN, SOURCE_MASK = "encoder_hidden_states", "encoder_attention_mask"
 
@@ -64,9 +65,10 @@ class Encode(torch.nn.Module):
 class Decode(torch.nn.Module):
     """The logits of the last position. With no `layers` of a cache, it reads the whole text."""
 
-    def __init__(self, model: Any, layers: int, encoder_output: Any = None) -> None:
+    def __init__(self, model: Any, layout: Layout, encoder_output: Any = None) -> None:
         super().__init__()
-        self.model, self.layers, self.encoder_output = model, layers, encoder_output
+        self.model, self.encoder_output = model, encoder_output
+        self.layers, self.capacity = layout.layers, layout.max_length
         self.takes = set(inspect.signature(model.forward).parameters)
 
     def forward(self, /, **inputs: Tensor) -> dict[str, Tensor]:
@@ -74,7 +76,9 @@ class Decode(torch.nn.Module):
         if self.layers:
             # Any `start` and any mask make a valid call, as `check` needs it.
             new, length = inputs["input_ids"].shape[1], mask.shape[1]
-            start = inputs["start"][0].clamp(0, length - new)
+            start = inputs["start"][0].clamp(max=length - new)
+            # This bound is plain to see, so the engine needs no check of each write.
+            start = start.clamp(0, self.capacity - new)
             mask = mask * (torch.arange(length, device=mask.device) < start + new)
             cache = in_window(inputs, self.layers, start, length)
             given["cache"] = with_cross_attention(cache, inputs) if self.encoder_output else cache
@@ -90,7 +94,7 @@ class Decode(torch.nn.Module):
         if "logits_to_keep" in self.takes or not isinstance(head, torch.nn.Linear):
             given |= {"logits_to_keep": 1} if "logits_to_keep" in self.takes else {}
             return self.model(**given).logits[:, -1:]
-        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, -1:]):
+        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][..., -1:, :]):
             return self.model(**given).logits
 
 

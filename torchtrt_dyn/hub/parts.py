@@ -146,7 +146,7 @@ class _Decoder:
             counts_positions=self._takes_positions and self._counts_positions(),
         )
         kind = type(self._encoded) if self._ranges else None
-        decode = Decode(self._model, layout.layers, kind)
+        decode = Decode(self._model, layout, kind)
         if not self._ranges:
             alone = {"decoder": self._decoding(decode, layout, {}, [])}
             return _sharing_weights(Design(layout, alone), self._model)

@@ -12,6 +12,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.utils.hub import cached_file
 
 from ..errors import UsageError, summary
+from .folders import mapped
 from .options import Options
 
 _OF_A_PROCESSOR = "tokenizer_config.json", "preprocessor_config.json", "processor_config.json"
@@ -108,7 +109,5 @@ def _digest(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted([*folder.glob("*"), *folder.glob("[0-9]_*/*")]):
         if path.suffix in _OF_A_MODEL and path.is_file():
-            with path.open("rb") as file:
-                while block := file.read(2**24):
-                    digest.update(block)
+            digest.update(mapped(path))
     return digest.hexdigest()

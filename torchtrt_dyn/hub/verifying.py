@@ -1,6 +1,7 @@
 """Generating for a padded batch, beside eager. `check` has only seen single calls."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -60,7 +61,14 @@ def compare_generation(model: Any, eager: Any, source: Any, tolerance: Tolerance
         return outcome
     with RoundingOtherwise(partial(nudged, share=tolerance.rounding, generator=torch.Generator())):
         nearby = [logits_of(eager) for _ in range(_NEARBY_RUNS)]
-    return compare(actual, expected, tolerance.relative, nearby, tolerance.is_coarse)
+    outcome = compare(actual, expected, tolerance.relative, nearby, tolerance.is_coarse)
+    if outcome.verdict is Verdict.DIFFERS and not layout.layers:
+        with TakingTiesInOrder():
+            uncached = logits_of(eager, use_cache=False)
+        if compare(actual, uncached, tolerance.relative).verdict is Verdict.AGREES:
+            cause = "The engine has no cache, and eager itself gives other logits without one"
+            return replace(outcome, detail=f"{outcome.detail}. {cause}")
+    return outcome
 
 
 def _forced(

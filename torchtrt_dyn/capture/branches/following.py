@@ -15,12 +15,12 @@ from torch import Tensor
 from ..._compat import GuardOnDataDependentSymNode
 from ...errors import BranchError
 from ...graph import frames
-from ...graph.nodes import memory_of
+from ...graph.nodes import memory_of, tensors_among
 from ...operators.checks import failure_at
 from ..snapshot import ABSENT, Holder
 from . import variables
 from .replay import RETURN, Answer, End, Exit, Meeting, Path, Replay
-from .sides import Side, tensors_among
+from .sides import Side
 
 _MOST_APART = 32  # Paths that have not met again, and trips of a `while`.
 _MOST_NESTED, _MOST_INNER = 128, 256  # Branches on a side of another: in a row, and in all.

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..._compat import check_size, get_proxy_mode, pytree
-from ...graph.nodes import memory_of
+from ...graph.nodes import memory_of, tensors_among
 from ...intercepting import Args, Func, Kwargs
 from ...operators.checks import FAILED
-from .sides import Side, Symbols, resized, tensors_among
+from .sides import Side, Symbols, resized
 
 _IN_PLACE = {"__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"}
 _IN_PLACE |= {f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")}

@@ -21,14 +21,14 @@ from torch import Tensor
 from ..._compat import SymNode, get_proxy_mode, pytree
 from ...errors import UsageError
 from ...graph import frames
-from ...graph.nodes import expression_of
+from ...graph.nodes import expression_of, tensors_among
 from ...intercepting import Args, Func, Intercepting, Kwargs
 from ...operators.checks import failure_at
 from ...shapes.data_dependent import is_unbacked
 from ..snapshot import Holder, Snapshot
 from . import variables
 from .operators import Operators, erase_since, last_node, written_by
-from .sides import Side, bound_in, tensors_among
+from .sides import Side, bound_in
 from .statements import is_raising, names_in_use, statements_around
 from .variables import Variables
 

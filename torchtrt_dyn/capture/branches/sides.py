@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from ..._compat import Max, Min, PythonReferenceAnalysis, int_oo, pytree, sympy_interp
+from ..._compat import Max, Min, PythonReferenceAnalysis, int_oo, sympy_interp
 from ...graph.nodes import expression_of
 from ...shapes.data_dependent import is_unbacked
 
@@ -117,7 +117,3 @@ def resized(x: Tensor, shape: Any) -> Tensor:
             longer = torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - axis) + [0, 1])
             x = longer.index_select(axis, torch.arange(new, device=x.device) % (old + 1))
     return x
-
-
-def tensors_among(values: Any) -> list[Tensor]:
-    return [x for x in pytree.tree_leaves(values) if isinstance(x, Tensor)]
