@@ -177,6 +177,13 @@ FINDS = [
         "x.flip(2) + x.half()",
     ),
     found("one element makes one chunk", [(1, 4, 5), N], "x.chunk(2)[-1]", "x.flip(0)"),
+    found(
+        "writes through two uneven chunks",
+        [(3, 4, 5), (1, 2, 6)],
+        "written(x, lambda y: y.chunk(2, 0)[-1])",
+        "written(x, lambda y: y.chunk(2, 1)[0])",
+        "x.flip(0)",
+    ),
     found("more chunks of 1", [(2, 4, 4), N], "x.chunk(3)[-1]", "x.flip(0)"),
     found("the least of nothing", [(0, 7, 7)], "x.min(0).values if x.numel() == 0 else x + 1"),
     found("the largest of each empty row", [N, (0, 4, 6)], "x.amax(1)", "x.flip(0)"),

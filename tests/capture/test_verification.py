@@ -132,6 +132,10 @@ def by_its_own_generator(self, x):
     return x * self.rng.random()  # Here.
 
 
+def by_a_generator_of_pytorchs(self, x):
+    return x + torch.rand(x.shape, generator=self.rng, device=x.device)  # Here.
+
+
 CALLS = [0]
 
 
@@ -162,6 +166,7 @@ CANNOT = {
     of_another_size: lambda: {"first": None},
     of_the_first_values: lambda: {"first": None},
     by_its_own_generator: lambda: {"rng": np.random.default_rng(0)},
+    by_a_generator_of_pytorchs: lambda: {"rng": torch.Generator(DEVICE)},
     **dict.fromkeys(
         (in_a_global, seeded, by_python, by_numpy, only_at_large_sizes, by_identity), dict
     ),

@@ -64,8 +64,9 @@ class SizesInTensors(Intercepting):
             return value if name == "item" else _truth(value)
         if name == "tolist" and (table := self._table(args[0])) is not None:
             return np.asarray(table, dtype=object).tolist() if args[0].ndim else table
-        if func in (torch.tensor, torch.as_tensor) and args and _is_a_list_of_sizes(args[0]):
-            func = _from_a_list
+        if func in (torch.tensor, torch.as_tensor):
+            args, kwargs = by_position(["data"], args, kwargs)
+            func = _from_a_list if args and _is_a_list_of_sizes(args[0]) else func
         if name in ("getitem", "setitem"):
             args = (args[0], self._with_sizes(args[1]), *args[2:])
         result = func(*args, **kwargs)
@@ -77,7 +78,7 @@ class SizesInTensors(Intercepting):
                 elif isinstance(x, FakeTensor) and not x._version:
                     self._note(x, table.item() if isinstance(table, np.ndarray) else table)
         if isinstance(result, FakeTensor) and not result.ndim and result not in self._values:
-            args, kwargs = by_position(["data"], *by_position(["input", "other"], args, kwargs))
+            args, kwargs = by_position(["input", "other"], args, kwargs)
             if name == "div" and self._rounds_down(args, kwargs):
                 name, kwargs = "floordiv", {}
             # Any further keyword, such as `alpha`, changes the operation.

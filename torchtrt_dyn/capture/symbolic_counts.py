@@ -5,13 +5,16 @@ from typing import Any
 import torch
 
 from ..decompositions.spectra import istft
+from ..errors import UsageError
+from ..graph import frames
+from ..graph.nodes import is_dynamic
 from ..intercepting import Args, Func, Intercepting, Kwargs
 
 
 class CountingInExport(Intercepting):
     def intercept(self, func: Func, args: Args, kwargs: Kwargs) -> Any:
-        if func in (torch.rand, torch.randn):  # The form that takes a generator fixes its sizes.
-            kwargs = {k: v for k, v in kwargs.items() if k != "generator" or v is not None}
+        if func in (torch.rand, torch.randn, torch.randint, torch.randperm):
+            kwargs = _for_dynamic_sizes(args, kwargs)
         if func is torch.istft:
             func = istft_of_any_length
         if func is torch.linspace:
@@ -26,6 +29,19 @@ class CountingInExport(Intercepting):
                 spaced = _linspace(*ends, given["steps"], dtype, given.get("device"))
                 return spaced if given.get("out") is None else given["out"].copy_(spaced)
         return func(*args, **kwargs)
+
+
+def _for_dynamic_sizes(args: Args, kwargs: Kwargs) -> Kwargs:
+    """The form of a random operator that takes a generator takes only plain sizes."""
+    if kwargs.get("generator") is None:
+        return {name: x for name, x in kwargs.items() if name != "generator"}
+    if is_dynamic((args, kwargs)):
+        line = frames.location(frames.model_frame(list(frames.current())))
+        raise UsageError(
+            f"An engine cannot draw from a torch.Generator, as at {line}\n"
+            "Leave out generator=, or pass the numbers as an input."
+        )
+    return kwargs
 
 
 def _linspace(start: Any, end: Any, steps: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:

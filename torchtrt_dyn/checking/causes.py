@@ -37,6 +37,8 @@ def failed_export(error: Exception) -> Blocker:
     if isinstance(error, GuardOnDataDependentSymNode) or "DataDependent" in type(error).__name__:
         cause = "It takes a Python value from a tensor's values, to loop on or to compute with."
         advice = "Keep it in a tensor, or use torch.where, torch.cond or torch.while_loop."
+    elif re.search(r"\bSym(Int|Float)\b", str(error)):
+        advice = "Python needs a plain number here. Compute with tensors, or fix that size."
     elif re.search(r"numpy|data pointer", str(error), re.IGNORECASE):
         advice = "Export follows only PyTorch's operators. Write this step with them."
     problem = f"PyTorch cannot export the model. {cause}"

@@ -1,10 +1,14 @@
-"""Families of operators, as the passes that change a graph's precision tell them apart."""
+"""Families of operators, which passes treat alike."""
 
+import torch
 from torch.fx import Node
+
+aten = torch.ops.aten
 
 CONVOLUTIONS = {"convolution"}
 MATMULS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot", *CONVOLUTIONS}
 CASTS = {"_to_copy", "convert_element_type"}
+SPLITS = aten.chunk.default, aten.unsafe_chunk.default, aten.split.Tensor, aten.unsafe_split.Tensor
 
 # Each value of the result is one of the first argument's.
 _MOVES = """

@@ -104,7 +104,7 @@ def is_symbolic_number(file: str) -> bool:
 
 def model_frame(frames: Sequence[FrameSummary]) -> FrameSummary | None:
     """Generated code, such as a dataclass's `__init__`, has no line to show."""
-    own = (frame for frame in frames if not is_framework(frame.filename))
+    own = (frame for frame in frames if is_the_models(frame.filename))
     return next((frame for frame in own if frame.filename != "<string>"), None)
 
 

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 
 from .._compat import OpOverload
 from .editing import insert_before, replace_results
+from .families import SPLITS
 from .nodes import memory_of, tensors_of, traced
 from .programs import every_node
 from .retracing import NeedsWholeTrace, Retracer, call_of, outline
@@ -136,7 +137,7 @@ class _Memories:
             read = dict(zip(others, given, strict=True))
             values = read | {base: whole}
             for view in views:
-                values[view] = call_of(self._recipes[view], values)
+                values[view] = _view(self._recipes[view], values)
             args, kwargs = steps[-1].arguments(read.__getitem__)
             node.target(values[target], *args, **kwargs)
             return whole
@@ -184,6 +185,16 @@ class _Recipe:
 
     def arguments(self, value_of: Callable[[Node], Any]) -> Any:
         return torch.fx.node.map_arg((self.args, self.kwargs), value_of)
+
+
+def _view(recipe: _Recipe, values: dict[Node, Any]) -> Any:
+    """To put back a piece of `chunk`, PyTorch would guard on whether the last one is shorter."""
+    result = call_of(recipe, values)
+    if recipe.target not in SPLITS:
+        return result
+    (x, _, *dim), named = recipe.arguments(values.__getitem__)
+    axis = named.get("dim", *dim or [0])
+    return x.split_with_sizes([piece.shape[axis] for piece in result], axis)
 
 
 def _target_of(write: Any) -> int:

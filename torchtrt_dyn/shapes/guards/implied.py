@@ -8,12 +8,11 @@ import torch
 from torch.fx import Node
 
 from ..._compat import guard_or_false
+from ...graph.families import SPLITS
 from ...graph.nodes import arguments, expression_of, model_frame, tensors_of, traced
 from .origins import Guard, Origin
 
 aten = torch.ops.aten
-
-_SPLITS = aten.chunk.default, aten.unsafe_chunk.default, aten.split.Tensor, aten.unsafe_split.Tensor
 
 
 def implied_by(node: Node) -> Iterator[Guard]:
@@ -24,7 +23,7 @@ def implied_by(node: Node) -> Iterator[Guard]:
         yield from _narrowed(node)
     elif node.target is aten.cross.default and arguments(node)["dim"] is None:
         yield from _crossed(node)
-    elif node.target in _SPLITS:
+    elif node.target in SPLITS:
         yield from _split(node)
 
 
