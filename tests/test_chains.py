@@ -184,6 +184,12 @@ FINDS = [
         "written(x, lambda y: y.chunk(2, 1)[0])",
         "x.flip(0)",
     ),
+    found(
+        "the shorter side resized",
+        [(1, 1, 1), (1, 1, 1), (4, 5, 9), (4, 6, 9)],
+        "F.interpolate(x, (4, int(4 * s[3] / s[2]))) if s[2] < s[3] else x.transpose(2, 3)",
+        "x.flip(0)",
+    ),
     found("more chunks of 1", [(2, 4, 4), N], "x.chunk(3)[-1]", "x.flip(0)"),
     found("the least of nothing", [(0, 7, 7)], "x.min(0).values if x.numel() == 0 else x + 1"),
     found("the largest of each empty row", [N, (0, 4, 6)], "x.amax(1)", "x.flip(0)"),

@@ -151,7 +151,7 @@ def of_the_first_values(self, x):
 
 
 def only_at_large_sizes(self, x):
-    return x * (2 if (x.shape[0] > 5) is True else 3)  # Here.
+    return x * (2 if x.shape[0] > 5 and hasattr(x.shape[0], "node") else 3)  # Here.
 
 
 def by_identity(self, x):
@@ -303,3 +303,26 @@ def test_a_wrong_adapter_is_dropped():
     x = torch.rand(1, 1, 7, 6)
     assert wrong.called
     assert_same(program.module()(x), model(x), 1e-6)
+
+
+def through_unbind(x):
+    first, second = (y := x * 2).unbind(1)
+    second.add_(first)
+    return y
+
+
+def through_chunk(x):
+    (y := x * 2).chunk(2, dim=2)[1].neg_()
+    return y
+
+
+@each(
+    [
+        case("unbind", through_unbind, "b,2,h"),
+        case("chunk", through_chunk, "b,2,h"),
+        case("transpose_", lambda x: (x * 2).transpose_(0, 2).add_(1), "b,2,h"),
+    ]
+)
+def test_a_write_through_a_view_needs_one_trace(row):
+    with torchtrt_dyn.enforce_guards():
+        assert_one_engine(row, "inputs")

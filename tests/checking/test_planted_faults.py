@@ -89,7 +89,7 @@ def magnifying(gain):
 
     def call(x):
         x = same(x, gain)
-        return x + (x.square().square() * 2000).floor() % 2
+        return x + (x.square().square() * 8000).floor() % 2
 
     return torchtrt_dyn.check(Function(call), [ranged((1, 2, 3), 4096)], gpus=[89])
 

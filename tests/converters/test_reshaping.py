@@ -66,6 +66,13 @@ MADE_FROM_SIZES = [
     *using(
         aten.arange.start_step,
         case("arange", lambda x: x + torch.arange(x.shape[1], device=x.device), "b,h"),
+        case("arange_halves", lambda x: torch.arange(0, x.shape[0] / 2, 0.5, device=x.device), "t"),
+        case("arange_floats", lambda x: torch.arange(x.shape[0], -1, -1.5, device=x.device), "t"),
+        case(
+            "arange_to_a_float",
+            lambda x: torch.arange(x.shape[0] / 2, dtype=torch.int32, device=x.device),
+            "t",
+        ),
         case("arange_down", lambda x: torch.arange(x.shape[0], -3, -4, device=x.device), "t"),
     ),
 ]

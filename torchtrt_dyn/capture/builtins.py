@@ -49,7 +49,7 @@ def _like(plain: type, call: Callable[..., Any], **members: Any) -> type:
         def __getitem__(cls, item: object) -> Any:
             return plain[item]  # type: ignore[index]
 
-    return LikePlain(plain.__name__, (plain,), members)
+    return LikePlain(plain.__name__, () if plain is range else (plain,), members)
 
 
 def _number(plain: type, convert: Callable[[Any], Any]) -> type:
@@ -77,8 +77,23 @@ def _length(x: Any) -> Any:
     return x.shape[0] if isinstance(x, torch.Tensor) and x.ndim else len(x)
 
 
+def _range(*args: Any) -> range:
+    """`range(0, n, 64)` depends only on its number of steps, so one trace serves 64 lengths."""
+    if list(map(type, args)) != [int, torch.SymInt, int] or args[2] < 2:
+        return range(*args)
+    start, stop, step = args
+    return range(start, start + int((stop - start + step - 1) // step) * step, step)
+
+
 def _sqrt(x: Any) -> Any:
-    return torch.sym_sqrt(x) if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)
+    return torch.sym_sqrt(x) if type(x) in PLAIN else math.sqrt(x)
+
+
+def _isqrt(n: Any) -> Any:
+    return torch.sym_int(torch.sym_sqrt(n)) if type(n) in PLAIN else math.isqrt(n)
+
+
+_MATH = {"sqrt": _sqrt, "isqrt": _isqrt}
 
 
 def _extreme(name: str, symbolic: Callable[[Any, Any], Any], is_better: Any) -> Callable[..., Any]:
@@ -107,6 +122,7 @@ _CONVERSIONS = {
     "int": _number(int, torch.sym_int),
     "float": _number(float, torch.sym_float),
     "len": _length,
+    "range": _like(range, _range),
 }
 
 
@@ -114,10 +130,9 @@ def _bindings(names: Globals, has_conversions: bool) -> Globals:
     bindings = _EXTREMES | {"type": _type_in(names)} | (_CONVERSIONS if has_conversions else {})
     bindings = {name: value for name, value in bindings.items() if name not in names}
     if has_conversions and names.get("math") is math:
-        bindings["math"] = SimpleNamespace(**vars(math) | {"sqrt": _sqrt})
-    return bindings | (
-        {"sqrt": _sqrt} if has_conversions and names.get("sqrt") is math.sqrt else {}
-    )
+        bindings["math"] = SimpleNamespace(**vars(math) | _MATH)
+    imported = {name: f for name, f in _MATH.items() if names.get(name) is getattr(math, name)}
+    return bindings | (imported if has_conversions else {})
 
 
 def _globals_of(values: Iterable[Any]) -> dict[int, Globals]:
@@ -164,7 +179,7 @@ class SymbolicBuiltins:
 
         def guard(node: SymNode, *args: Any) -> Any:
             caller = frames.models_caller() if node.expr.free_symbols else None
-            if caller and {*_CONVERSIONS, "sqrt"}.intersection(caller.f_code.co_names):
+            if caller and {*_CONVERSIONS, *_MATH}.intersection(caller.f_code.co_names):
                 self._converting[id(caller.f_globals)] = caller.f_globals
                 self._files.add(caller.f_code.co_filename)
             return stock(node, *args)

@@ -26,7 +26,7 @@ frames.SYMBOLIC_NUMBERS.add(__file__)
 Site = tuple[CodeType, int]  # A function and an instruction in it.
 Taken = dict[Site, list[sympy.Basic]]  # The conditions that each has been asked.
 
-_LARGEST_REMAINDER = 2**12
+_LARGEST_REMAINDER, _MOST_VISITS = 2**12, 256
 
 
 @contextmanager
@@ -38,6 +38,10 @@ def taking_padding_branches(but: Callable[[Site], bool], taken: Taken) -> Iterat
             site = caller.f_code, caller.f_lasti
             if not but(site):
                 taken[site] = [*taken.pop(site, ()), node.expr]  # The latest comes last.
+                if len(taken[site]) > _MOST_VISITS:
+                    raise RecursionError(
+                        "a `while` on a remainder ends only if it is a real branch"
+                    )
                 return True
         return stock(node, *args)
 

@@ -18,6 +18,13 @@ frames.SYMBOLIC_NUMBERS.add(__file__)
 
 PLAIN: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _ASKING_FOR_OTHERS = vars(abc), vars(functools)
+_MISSING_METHODS: dict[str, Any] = {
+    "__divmod__": lambda a, b: (a // b, a % b),
+    "__rdivmod__": lambda b, a: (a // b, a % b),
+    # NumPy's functions call these of an object.
+    "sqrt": torch.sym_sqrt,
+    "rint": lambda x: round(x) if type(x) is torch.SymInt else torch.sym_float(round(x)),
+}
 
 
 @contextmanager
@@ -40,6 +47,29 @@ def sizes_of_plain_types() -> Iterator[None]:
             names["__class__"] = property(apparent_class)
             stack.callback(names.pop, "__class__")
             kind.__doc__ = kind.__doc__
+        for kind in (torch.SymInt, torch.SymFloat):
+            stack.enter_context(patch.multiple(kind, create=True, **_MISSING_METHODS))
+        yield
+
+
+@contextmanager
+def comparing_at_once() -> Iterator[None]:
+    """Each comparison of sizes in the model's code gives a bool, and so is a branch."""
+
+    def plain(symbolic: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def compare(size: Any, other: Any) -> Any:
+            result = symbolic(size, other)
+            is_known = type(result) is torch.SymBool and result.node.hint is not None
+            is_asked = frames.is_the_models(sys._getframe(1).f_code.co_filename)
+            return bool(result) if is_known and is_asked else result
+
+        return compare
+
+    names = "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"
+    with ExitStack() as stack:
+        for kind in (torch.SymInt, torch.SymFloat):
+            methods: Any = {name: plain(getattr(kind, name)) for name in names}
+            stack.enter_context(patch.multiple(kind, **methods))
         yield
 
 

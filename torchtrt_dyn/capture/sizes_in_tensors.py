@@ -37,6 +37,13 @@ _OF_INTEGERS: dict[str, Callable[..., Any]] = {
 }
 _REFLECTED = ("radd", "rsub", "rmul", "rfloordiv", "rmod")
 _KEEPING = ("tensor", "as_tensor", "scalar_tensor", "to", "long", "int", "clone", "detach")
+# With their parameters, up to the data.
+_FROM_DATA = {
+    "tensor": ["data"],
+    "as_tensor": ["data"],
+    "asarray": ["obj"],
+    "new_tensor": ["self", "data"],
+}
 _WIDE = (torch.int32, torch.int64)
 _EXACT = (*_WIDE, torch.bool)
 
@@ -64,9 +71,14 @@ class SizesInTensors(Intercepting):
             return value if name == "item" else _truth(value)
         if name == "tolist" and (table := self._table(args[0])) is not None:
             return np.asarray(table, dtype=object).tolist() if args[0].ndim else table
-        if func in (torch.tensor, torch.as_tensor):
-            args, kwargs = by_position(["data"], args, kwargs)
-            func = _from_a_list if args and _is_a_list_of_sizes(args[0]) else func
+        if name in _FROM_DATA:
+            args, kwargs = by_position(_FROM_DATA[name], args, kwargs)
+        if name in _FROM_DATA and _holds_sizes(data := args[len(_FROM_DATA[name]) - 1]):
+            like = (
+                {"dtype": args[0].dtype, "device": args[0].device} if name == "new_tensor" else {}
+            )
+            given = {key: x for key, x in kwargs.items() if x is not None}
+            func, name, args, kwargs = _from_data, "tensor", [data], like | given
         if name in ("getitem", "setitem"):
             args = (args[0], self._with_sizes(args[1]), *args[2:])
         result = func(*args, **kwargs)
@@ -103,6 +115,8 @@ class SizesInTensors(Intercepting):
         """PyTorch 2.11 would fix a slice's bound that is a tensor."""
         if isinstance(index, tuple):
             return tuple(map(self._with_sizes, index))
+        if isinstance(index, list) and _holds_sizes(index):
+            return _from_data(index)
         if not isinstance(index, slice):
             return index
         bounds = ((n, self._value(n)) for n in (index.start, index.stop, index.step))
@@ -126,12 +140,12 @@ class SizesInTensors(Intercepting):
         return self._values.get(x)
 
 
-def _is_a_list_of_sizes(data: Any) -> bool:
-    kinds = set(map(type, pytree.tree_leaves(data))) if isinstance(data, list | tuple) else set()
+def _holds_sizes(data: Any) -> bool:
+    kinds = set(map(type, pytree.tree_leaves(data)))
     return bool(kinds - {int, float}) and kinds <= {int, float, torch.SymInt, torch.SymFloat}
 
 
-def _from_a_list(data: Any, dtype: Any = None, device: Any = None, **_: Any) -> torch.Tensor:
+def _from_data(data: Any, dtype: Any = None, device: Any = None, **_: Any) -> torch.Tensor:
     """Export keeps sizes symbolic only in a flat list, and only for `torch.tensor`."""
     numbers, shape = pytree.tree_leaves(data), []
     while isinstance(data, list | tuple):

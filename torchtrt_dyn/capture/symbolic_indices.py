@@ -13,9 +13,10 @@ from unittest.mock import patch
 import torch
 from torch.fx import Proxy
 
-from .._compat import OutputGraph
+from .._compat import OutputGraph, pytree
+from ..graph.nodes import is_dynamic
 from ..intercepting import Args, Func, Intercepting, Kwargs
-from .symbolic_counts import istft_of_any_length
+from .size_arguments import SYMBOLIC_FORMS
 
 
 def _getitem(x: torch.Tensor, index: tuple[Any, ...]) -> Any:
@@ -54,9 +55,19 @@ def _axes_taken(item: Any) -> int:
     return int(item is not None)
 
 
+def _example(item: Any) -> Any:
+    return item.node.meta.get("example_value") if isinstance(item, Proxy) else item
+
+
 def _is_symbolic(item: Any) -> bool:
-    example = item.node.meta.get("example_value") if isinstance(item, Proxy) else item
-    return isinstance(example, torch.SymInt)
+    return isinstance(_example(item), torch.SymInt)
+
+
+def _has_a_size(args: Any) -> bool:
+    examples = map(_example, pytree.tree_leaves(args))
+    return any(
+        is_dynamic([*x] if type(x) is torch.Size else x) for x in examples if not torch.is_tensor(x)
+    )
 
 
 def selecting_in_dynamo() -> AbstractContextManager[object]:
@@ -68,8 +79,8 @@ def selecting_in_dynamo() -> AbstractContextManager[object]:
         index = args[0][1] if is_indexing and args else None
         if isinstance(index, tuple) and any(map(_is_symbolic, index)):
             target = replacements[target]
-        if target is torch.istft:
-            target = istft_of_any_length
+        if target in SYMBOLIC_FORMS and (target is torch.istft or _has_a_size(args)):
+            target = SYMBOLIC_FORMS[target]
         return stock(graph, kind, target, *args, **kwargs)
 
     return patch.object(OutputGraph, "create_proxy", create_proxy)

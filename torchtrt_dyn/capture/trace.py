@@ -66,9 +66,12 @@ def _compared(tracer: Tracer, request: Request) -> Trace:
 
 def _remedies(failure: Exception, liberties: set[Liberty]) -> list[list[Liberty]]:
     taken = [liberty for liberty in Liberty if liberty in liberties]
-    if not isinstance(failure, Difference):
-        return [taken] if taken and not isinstance(failure, UsageError) else []
-    return [*([liberty] for liberty in taken), *[taken] * (len(taken) > 1)]
+    if isinstance(failure, Difference):
+        return [*([liberty] for liberty in taken), *[taken] * (len(taken) > 1)]
+    if isinstance(failure, UsageError):
+        return []
+    # Much that takes a bool refuses a symbolic one.
+    return [[Liberty.COMPARISONS]] * isinstance(failure, TypeError) + [taken] * (len(taken) > 1)
 
 
 def _first_trace(tracer: Tracer, request: Request) -> Trace:

@@ -33,16 +33,16 @@ from .leaks import forgetting_fakes
 from .leaves import given_domain
 from .moving_modules import leaving_modules_where_they_are
 from .padding_branches import Site, Taken, taking_padding_branches
-from .plain_numbers import fixed, sizes_of_plain_types, writing_sizes_as
+from .plain_numbers import comparing_at_once, fixed, sizes_of_plain_types, writing_sizes_as
 from .quantizers import tracing_quantizers
 from .ranges import accepting_narrowed_ranges
 from .recording import Replacement, branching_without_ties, noting_replacements
 from .request import DynamicSize, Example, Request
 from .scopes import dumping_no_graphs, exporting_for_tensorrt
+from .size_arguments import TakingSizes
 from .sizes_in_tensors import SizesInTensors
 from .stack_traces import recording_the_models_frames
 from .state import State
-from .symbolic_counts import CountingInExport
 from .symbolic_indices import SelectingInExport
 from .waivers import mark_waived
 
@@ -60,6 +60,7 @@ class Liberty(Enum):
     PADDING_BRANCHES = "taking each branch on a remainder"
     TEXT = "a formula for the text of a size, and no hash"
     CONVERSIONS = "an int(), float() and len() that keep a size symbolic"
+    COMPARISONS = "comparisons of sizes that stay symbolic"
     LAYOUTS = "the example's choices between a view and a copy"
 
 
@@ -97,7 +98,7 @@ class Tracer:
     def __init__(self, model: torch.nn.Module, forgone: Collection[Liberty] = ()) -> None:
         self.model, self.forgone = model, forgone
         self.state, self._builtins = State(model), SymbolicBuiltins(model)
-        self.liberties: set[Liberty] = set()  # Those that it has taken.
+        self.liberties = {Liberty.COMPARISONS}  # Those that it has taken.
         self.real_branches: set[Site] = set()  # They looked like padding branches.
         self.idle_branches: set[Site] = set()  # They have been shown to be.
         self._branches, self._misread = Branches(model), 0
@@ -157,6 +158,8 @@ class Tracer:
         with ExitStack() as stack:
             stack.enter_context(sizes_of_plain_types())
             stack.enter_context(writing_sizes_as(as_a_formula if has[Liberty.TEXT] else fixed))
+            if not has[Liberty.COMPARISONS]:
+                stack.enter_context(comparing_at_once())
             stack.enter_context(self._builtins.bound(has[Liberty.CONVERSIONS]))
             if self._builtins.lessons:
                 self.liberties.add(Liberty.CONVERSIONS)
@@ -187,7 +190,7 @@ def _exporting(model: torch.nn.Module, request: Request, lost: list[str]) -> Ite
         accepting_narrowed_ranges(),
         autocasting_as_on_cuda() if device_of(model).type == "cpu" else nullcontext(),
         SelectingInExport(),
-        CountingInExport(),
+        TakingSizes(),
         tracing_quantizers(model),
         leaving_modules_where_they_are(),
         dumping_no_graphs(),

@@ -82,6 +82,18 @@ def power(net: Builder, a: Size, b: Size) -> Size:
     return prod(choose(b // bit % 2, f, 1) for bit, f in factors if bounds(f).lower < 2**63)
 
 
+def _masks_low_bits(node: Node) -> bool:
+    masks = [max(n, ~n) for n in node.args if type(n) is int]
+    return _has_integer_operands(node) and any(not mask & (mask + 1) for mask in masks)
+
+
+@converter(operator.and_, when=_masks_low_bits, covers="a & 7, a & ~7")
+def bitwise_and(net: Builder, a: Size, b: Size) -> Size:
+    size, mask = (b, a) if type(net.node.args[0]) is int else (a, b)
+    assert isinstance(mask, int)
+    return size % (mask + 1) if mask >= 0 else size // -mask * -mask
+
+
 @on_integers(torch.sym_min, covers="min(a, b)")
 def sym_min(net: Builder, a: Size, b: Size) -> Size:
     return minimum(a, b)

@@ -67,7 +67,8 @@ def _became_a_view(node: Any) -> bool:
     """After `x.unsqueeze_(0)`, a graph reads `x` only from that node."""
     if torch.Tag.inplace_view not in node.target.tags:
         return False
-    name, overload = node.target.__name__.split(".")
+    name = node.target.__name__.partition(".")[0]
+    overload = "int" if name == "transpose_" else node.target._overloadname
     if name not in _VIEWS_IN_PLACE or (name != "detach_" and node.args[0].op != "call_function"):
         raise NeedsWholeTrace(f"{node.target} changes a tensor's shape")
     node.target = getattr(getattr(aten, name[:-1]), overload)
@@ -188,12 +189,14 @@ class _Recipe:
 
 
 def _view(recipe: _Recipe, values: dict[Node, Any]) -> Any:
-    """To put back a piece of `chunk`, PyTorch would guard on whether the last one is shorter."""
+    """To put back a piece, PyTorch would guard on the last one's length, or fix every size."""
     result = call_of(recipe, values)
-    if recipe.target not in SPLITS:
+    if recipe.target not in (*SPLITS, aten.unbind.int):
         return result
-    (x, _, *dim), named = recipe.arguments(values.__getitem__)
-    axis = named.get("dim", *dim or [0])
+    (x, *rest), named = recipe.arguments(values.__getitem__)
+    if recipe.target is aten.unbind.int:
+        return [x.select(named.get("dim", *rest or [0]), i) for i in range(len(result))]
+    axis = named.get("dim", *rest[1:] or [0])
     return x.split_with_sizes([piece.shape[axis] for piece in result], axis)
 
 

@@ -87,7 +87,7 @@ def evaluate_expression(expr: sympy.Basic, values: Values) -> Any:
         if expr in (sympy.true, sympy.false):
             return bool(expr)
         if expr.is_Number:
-            return int(expr) if expr.is_Integer else float(expr)
+            return int(expr) if expr.is_Integer and abs(expr) < 2**63 else float(expr)
         return value(expr)
 
     try:

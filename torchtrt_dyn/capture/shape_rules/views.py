@@ -16,9 +16,14 @@ def reshape_copy(mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
 
 def view(stock: Any, mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
     """PyTorch takes `x.view(3, -1)` to have the shape of `x`, if the example has 3 rows."""
-    result = stock(mode, op, x, size)
     if not is_dynamic([x, size]):
-        return result
+        return stock(mode, op, x, size)
+    try:
+        result = stock(mode, op, x, size)
+    except IndexError as error:  # PyTorch has put off its check of the number of elements.
+        raise RuntimeError(
+            f"shape {list(map(_example, size))} is invalid for input of size {_example(x.numel())}"
+        ) from error
     given = [n for n in size if not _same(n, -1)]
     pairs = list(zip(size, result.shape, strict=True))
     is_as_given = all(_same(asked, -1) or _same(asked, n) for asked, n in pairs)
@@ -32,6 +37,10 @@ def view(stock: Any, mode: Any, op: Any, x: torch.Tensor, size: Any) -> Any:
     if all(map(_same, shape, result.shape)):
         return result
     return result.as_strided(shape, result.stride(), result.storage_offset())
+
+
+def _example(n: Any) -> Any:
+    return n.node.hint if isinstance(n, torch.SymInt) else n
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -36,7 +36,8 @@ def _run_at(steps: Collection[Step], point: Point) -> bool:
 
     def value(operand: Any) -> Any:
         if isinstance(operand, sympy.Basic):
-            return np.asarray(evaluate_expression(operand, point)).item()  # type: ignore[arg-type]
+            number = np.asarray(evaluate_expression(operand, point)).item()  # type: ignore[arg-type]
+            return int(number) if operand.is_integer else number  # NumPy rounds to a float.
         if not isinstance(operand, Step):
             return operand
         shape = list(map(value, operand.shapes[0]))
@@ -47,7 +48,7 @@ def _run_at(steps: Collection[Step], point: Point) -> bool:
             for step in filter(_is_aten, steps):
                 args, kwargs = arguments(step, list(map(value, step.operands)))
                 step.node.target(*args, **kwargs)  # type: ignore[operator]
-    except (RuntimeError, IndexError, ValueError):
+    except (RuntimeError, IndexError, ValueError, OverflowError):
         return False
     return True
 
