@@ -127,3 +127,15 @@ def test_a_view_that_does_not_fit_the_opt_size_says_so():
 
     with pytest.raises(RuntimeError, match=r"\[4, 2, 10\] is invalid for input of size 90"):
         torchtrt_dyn.export(Function(fn), [ranged((4, 9, 40), (4, 10, 40))])
+
+
+def test_a_share_of_a_length_is_rounded_once():
+    def fn(x):
+        at = torch.arange(len(x), device=x.device)
+        return torch.stack([at >= len(x) * 0.6, at > abs(3.3 - len(x) * 0.7), x < len(x) * 1e-9])
+
+    with compiling(DEVICE) as result:
+        engine = torchtrt_dyn.compile(Function(fn), [ranged((1, 8, 64))], min_block_size=1)
+    assert len(result.engines) == 1 and not result.left_to_pytorch
+    for n in range(1, 65):
+        assert_same(engine(x := torch.zeros(n, device=DEVICE)), fn(x))

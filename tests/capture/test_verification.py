@@ -14,7 +14,16 @@ from torch import nn
 
 import torchtrt_dyn
 from testbed.engines import compiling
-from testbed.rows import DEVICE, SETTINGS, Function, assert_same, case, compiled, ranged
+from testbed.rows import (
+    DEVICE,
+    SETTINGS,
+    Function,
+    assert_one_engine,
+    assert_same,
+    case,
+    compiled,
+    ranged,
+)
 from torchtrt_dyn._compat import torch_tensorrt
 from torchtrt_dyn.capture.adapters import same_padding
 from torchtrt_dyn.errors import UsageError

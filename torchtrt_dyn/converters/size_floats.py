@@ -69,6 +69,11 @@ def negate(net: Builder, a: Operand) -> Real:
     return Real(np.subtract, (0, a))
 
 
+@on_floats(operator.abs, covers="abs(a)")
+def absolute(net: Builder, a: Operand) -> Real:
+    return Real(np.maximum, (a, negate(net, a)))
+
+
 @converter(
     *_ROUNDINGS,
     when=lambda node: is_size(node) and _has_such_operands(node),

@@ -14,7 +14,7 @@ from ..graph.nodes import operator_name
 from ..shapes.dim import Dim, Size, always_equal, at_most, bounds, clamp, maximum, minimum
 from ..shapes.intervals import INT64, Interval
 from ..shapes.judge import always_holds
-from ..shapes.real import Real
+from ..shapes.real import Real, with_one_rounding
 from .dtypes import carrier
 from .layers import Layers
 from .shape_tensors import ShapeTensors
@@ -212,6 +212,7 @@ class Builder:
     def scalar(self, value: Number, dtype: torch.dtype, rank: int = 0) -> Tensor:
         shape = (1,) * rank
         if isinstance(value, Real):
+            value = with_one_rounding(value)
             operands = (self.scalar(x, torch.float32, rank) for x in value.operands)
             if value.function is np.sqrt:
                 return self.cast(self.unary(Unary.SQRT, *operands), dtype)

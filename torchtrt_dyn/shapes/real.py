@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -72,6 +72,22 @@ def rounded(value: Operand, rounding: Rounding) -> tuple[Size, bool] | None:
     if len(runs) > _MAX_CORRECTIONS:
         return _corrected_product(value, rounding, result)
     return result + sum(error * _is_in(Dim(symbol), run) for run, error in runs), True
+
+
+def with_one_rounding(value: Real) -> Real:
+    """One division of integers that float32 holds, if there is one. Else `25 * 0.6` is above 15."""
+    ratio = None if _is_rounded_at_most_once(value) or not _is_rational(value) else _ratio(value)
+    if ratio is None or any(abs(end) > 2**24 for n in ratio for end in bounds(n)):
+        return value
+    return Real(np.divide, ratio)
+
+
+def _is_rational(value: Operand) -> bool:
+    """Whether each constant in it is the fraction that `_ratio` takes it for."""
+    if isinstance(value, float):
+        top, bottom = _ratio(value) or (0, 1)
+        return math.isclose(cast(int, top) / cast(int, bottom), value, rel_tol=1e-15)
+    return not isinstance(value, Real) or all(map(_is_rational, value.operands))
 
 
 def is_in_doubt(value: Operand, rounding: Rounding) -> Size:
