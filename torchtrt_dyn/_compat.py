@@ -4,7 +4,8 @@ Import `trt` from here: on TensorRT-RTX, `tensorrt` exists only once Torch-Tenso
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import unwrap
@@ -228,3 +229,10 @@ mark_static_address(_marked)
 for _mark in "_dynamo_dynamic_range", "_dynamo_static_input_type":
     require(hasattr(_marked, _mark), _mark)
 verified(f"{symbolic_shapes.__name__}:StatelessSymbolicContext", "constraint_sizes")
+
+
+@contextmanager
+def outside_the_trace() -> Iterator[None]:
+    """No mode sees what happens to a tensor here."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield

@@ -163,6 +163,12 @@ def only_at_large_sizes(self, x):
     return x * (2 if x.shape[0] > 5 and hasattr(x.shape[0], "node") else 3)  # Here.
 
 
+def of_the_longest_so_far(self, x):
+    if len(self.table) < len(x):
+        self.table = torch.arange(len(x), device=x.device)[:, None] / len(x)  # Here.
+    return x + self.table[: len(x)]
+
+
 def by_identity(self, x):
     x = x.sin()
     return x * (2 + hasattr(x.shape[0], "node"))  # Here.
@@ -173,6 +179,7 @@ CANNOT = {
     in_an_array: lambda: {"calls": np.zeros(1)},
     much_later: lambda: {"calls": np.zeros(1)},
     of_another_size: lambda: {"first": None},
+    of_the_longest_so_far: lambda: {"table": ()},
     of_the_first_values: lambda: {"first": None},
     by_its_own_generator: lambda: {"rng": np.random.default_rng(0)},
     by_a_generator_of_pytorchs: lambda: {"rng": torch.Generator(DEVICE)},
@@ -335,3 +342,19 @@ def through_chunk(x):
 def test_a_write_through_a_view_needs_one_trace(row):
     with torchtrt_dyn.enforce_guards():
         assert_one_engine(row, "inputs")
+
+
+def test_a_cache_that_is_keyed_by_a_size_gets_a_guard():
+    def cached(self, x):
+        if (x.shape[0], 2) not in self.tables:
+            self.tables[x.shape[0], 2] = torch.arange(x.shape[0], device=x.device)[:, None]
+        return x + self.tables[x.shape[0], 2]
+
+    model = Remembering(cached, tables={})
+    report = torchtrt_dyn.check(model, [ranged((2, 3, 4), 2)])
+    assert report.ok and not model.tables, str(report)
+
+
+def test_a_model_may_hold_a_generator_that_it_does_not_use():
+    model = Remembering(lambda self, x: x + 1, rng=torch.Generator())
+    assert torchtrt_dyn.check(model, ROWS).ok

@@ -81,13 +81,18 @@ def fixed(size: Any, caller: FrameType) -> object:
 def writing_sizes_as(number: Callable[[Any, FrameType], object]) -> Iterator[None]:
     """Where `number` gives None, the text of a size is its formula, and it has no hash."""
 
+    keys: dict[int, Any] = {}  # The sizes that are in the model's dicts, which others may read.
+
     def written(symbolic: Callable[[Any], Any], method: str) -> Callable[..., Any]:
         def write(size: Any, *options: Any) -> Any:
             caller = sys._getframe(1)
             is_asked = size.node.hint is not None and frames.is_the_models(
                 caller.f_code.co_filename
             )
-            plain = number(size, caller) if is_asked else None
+            is_a_key = method == "__hash__" and id(size) in keys
+            plain = number(size, caller) if is_asked or is_a_key else None
+            if method == "__hash__" and plain is not None:
+                keys[id(size)] = size
             return symbolic(size) if plain is None else getattr(plain, method)(*options)
 
         return write

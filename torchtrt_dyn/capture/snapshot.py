@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .._compat import outside_the_trace
 from ..graph import frames
 
 _PYTORCHS_OWN = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"} - {"training"}
@@ -25,6 +26,17 @@ _CONTAINERS: tuple[Any, ...] = OrderedDict, dict, list, deque, set
 _LONGEST = 10_000  # A longer list is a vocabulary or a data set, and is not looked into.
 _PLAIN = int, float, bool, str, bytes, torch.device, torch.dtype
 ABSENT: Any = object()
+
+
+def _state_of(generator: torch.Generator) -> Any:
+    with outside_the_trace():
+        return generator.get_state().numpy()
+
+
+def _set_state(generator: torch.Generator, state: Any) -> None:
+    with outside_the_trace():
+        generator.set_state(torch.from_numpy(state))
+
 
 # How to read and to write the whole content of what has no items.
 _OPAQUE: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
@@ -36,7 +48,7 @@ _OPAQUE: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] =
         lambda x: copy.deepcopy(x.bit_generator.state),
         lambda x, state: setattr(x.bit_generator, "state", state),
     ),
-    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
+    torch.Generator: (_state_of, _set_state),
 }
 
 
@@ -268,9 +280,7 @@ def _items(container: Any) -> dict[Any, Any]:
 
 def _has_equal_content(a: Any, b: Any) -> bool:
     try:
-        np.testing.assert_equal(a.numpy(), b.numpy()) if torch.is_tensor(
-            a
-        ) else np.testing.assert_equal(a, b)
+        np.testing.assert_equal(a, b)
     except AssertionError:
         return False
     return True

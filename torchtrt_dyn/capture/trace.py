@@ -46,11 +46,15 @@ def capture(model: torch.nn.Module, request: Request) -> Trace:
         except Exception as failure:
             # Without a liberty the trace may need more guards, but is nearer to the model's code.
             for forgone in _remedies(failure, tracer.liberties):
-                with suppress(Exception):
+                try:
                     trace = _compared(Tracer(model, forgone), request)
-                    names = " and ".join(liberty.value for liberty in forgone)
-                    log.info("The model is traced without %s: %s", names, summary(failure))
-                    return trace
+                except Exception as later:
+                    if isinstance(later, UsageError) and not isinstance(failure, UsageError):
+                        raise later from None  # This trace got further, and names the cause.
+                    continue
+                names = " and ".join(liberty.value for liberty in forgone)
+                log.info("The model is traced without %s: %s", names, summary(failure))
+                return trace
             raise
 
 

@@ -63,6 +63,8 @@ def compare_with_eager(
         made_up = partial(request.call, eager.device)
         points = sizes.points(eager.snapshot)
         answers = [compared(p, partial(made_up, trace.sizes.shapes(p))) for p in points]
+        for smaller in points[:-1][:2] if eager.memories() else ():  # Now it knows a larger one.
+            compared(smaller, partial(made_up, trace.sizes.shapes(smaller)))
         # Where made-up values mean nothing to the model, the samples decide.
         for sample in request.samples:
             point = trace.sizes.point_of(sample.leaves)
