@@ -55,3 +55,9 @@ def test_tracing_ends_where_eval_has_new_globals_each_time():
 
     program = torchtrt_dyn.export(Function(fn), [ranged((2, 3, 4))])
     assert len(calls) < 10 and program.module()(torch.ones(3)).tolist() == [3, 3, 3]
+
+
+def test_a_model_may_hold_a_module_of_torchscript():
+    model = torch.nn.Sequential(torch.jit.trace(torch.nn.Linear(3, 2), torch.ones(1, 3)))
+    program, x = torchtrt_dyn.export(model, [ranged((1, 2, 4), 3)]), torch.rand(4, 3)
+    torch.testing.assert_close(program.module()(x), model(x))

@@ -147,7 +147,10 @@ def _globals_of(values: Iterable[Any]) -> dict[int, Globals]:
 
 def modules_behind(model: torch.nn.Module) -> tuple[dict[int, Globals], dict[int, Globals]]:
     """The globals of those that define it, and of those whose functions they import."""
-    held = ((type(module).forward, *vars(module).values()) for module in model.modules())
+    # The `forward` of a scripted module's class raises when it is read.
+    held = (
+        (inspect.getattr_static(type(m), "forward"), *vars(m).values()) for m in model.modules()
+    )
     own = _globals_of(chain.from_iterable(held))
     return own, _globals_of(x for names in own.values() for x in names.values())
 
