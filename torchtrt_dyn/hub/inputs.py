@@ -108,7 +108,9 @@ def ranges_of(module: Any, model: Any, processor: Any, batch: int | None, length
         rows = _KINDS[kind](model, processor, length)
         rows = [{name: _for(model, x) for name, x in row.items() if name in takes} for row in rows]
         size = max(prod(x.shape) for row in rows for x in row.values())
-        ranges = Ranges(rows, batch or (BATCH if size <= _LARGE_ROW else 1))
+        # A tokenizer may give these for a pair of texts, though its model has no use for them.
+        ignored = [name for name in ["token_type_ids"] if name not in takes]
+        ranges = Ranges(rows, batch or (BATCH if size <= _LARGE_ROW else 1), ignored)
         found = replace(found, other=ranges) if found else ranges
         try:
             return _without_idle_masks(found, module)

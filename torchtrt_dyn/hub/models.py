@@ -4,6 +4,7 @@ The object is one of the model's class on the meta device, so `generate` is the 
 """
 
 import copy
+import inspect
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -79,11 +80,9 @@ class OneCall(Engines):
         return pytree.treespec_loads(str(self.layout.outputs))
 
     def forward(self, *args: Any, **given: Any) -> Any:
-        if len(args) > 1:
-            raise UsageError(f"Pass all inputs but the first by name: {list(self.layout.inputs)}.")
-        named = self._run(
-            "model", self._inputs(dict(zip(self.layout.inputs, args, strict=False)) | given)
-        )
+        if args:
+            given |= inspect.signature(super().forward).bind_partial(*args).arguments  # type: ignore[misc]
+        named = self._run("model", self._inputs(given))
         outputs = nested(named, self._output_spec)
         if "sentence_embedding" in named:
             outputs["sentence_embedding"] = named["sentence_embedding"]

@@ -15,7 +15,8 @@ from ..errors import UsageError, summary
 from .folders import mapped
 from .options import Options
 
-_OF_A_PROCESSOR = "tokenizer_config.json", "preprocessor_config.json", "processor_config.json"
+_OF_A_PROCESSOR = ["tokenizer.json", "tokenizer_config.json"]
+_OF_A_PROCESSOR += ["preprocessor_config.json", "processor_config.json"]
 _OF_A_MODEL = ".json", ".safetensors", ".bin", ".py"
 _INT4_BLOCK = 32
 
@@ -66,8 +67,12 @@ class Source:
             return get_class_from_dynamic_module(own[0], self.name, **self._access)
         if kind := getattr(transformers, saved or "", None):
             return kind
-        if saved is None and type(config) in transformers.MODEL_MAPPING:
-            kinds = transformers.MODEL_MAPPING[type(config)]
+        # A file that names no class, such as one of timm's, may still have labels for images.
+        classifiers = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+        has_a_head = not is_bare and config.num_labels > 2 and type(config) in classifiers
+        mapping = classifiers if has_a_head else transformers.MODEL_MAPPING
+        if saved is None and type(config) in mapping:
+            kinds = mapping[type(config)]
             return kinds[0] if isinstance(kinds, tuple) else kinds
         advice = " Its code is in its repository, and runs only with trust_remote_code." * bool(own)
         raise UsageError(f"transformers has no class {saved} for {self.name!r}.{advice}")
@@ -84,9 +89,12 @@ class Source:
 
     def processor(self) -> Any:
         """A tokenizer, or what prepares images or audio. None if it has none."""
-        if not any(map(self.file, _OF_A_PROCESSOR)) and not self.file("tokenizer.json"):
+        if any(map(self.file, _OF_A_PROCESSOR)):
+            return transformers.AutoProcessor.from_pretrained(self.name, **self._access)
+        try:  # For a model of timm, its settings are in the model's own configuration.
+            return transformers.AutoImageProcessor.from_pretrained(self.name, **self._access)
+        except (OSError, ValueError):
             return None
-        return transformers.AutoProcessor.from_pretrained(self.name, **self._access)
 
 
 def _quantize(model: torch.nn.Module, kind: str) -> None:
