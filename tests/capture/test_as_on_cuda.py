@@ -103,3 +103,11 @@ def test_fused_cells_are_the_cpus(kind):
     products = x @ cell.weight_ih.T, h @ cell.weight_hh.T
     *actual, _ = formula(*products, h, cell.bias_ih, cell.bias_hh)
     assert_same(actual, list(cell(x, (h, h))) if kind == "LSTM" else [cell(x, h)], 1e-6)
+
+
+def test_a_matmul_into_float32_that_only_a_gpu_has():
+    def fn(x):
+        return torch.mm(x.half(), x.half().T, out_dtype=torch.float32) if x.is_cuda else x
+
+    report = check(fn)
+    assert report.ok and report.as_json()["outputs"][0]["shape"] == [-1, -1], str(report)

@@ -18,6 +18,7 @@ from .._compat import FakeTensor, GuardOnDataDependentSymNode
 from .._importing import answering_device_queries
 from ..about import PACKAGE
 from ..compile_lock import compile_lock
+from ..decompositions.fused_on_cuda import matmul_into
 from ..errors import UsageError, summary
 from ..intercepting import Args, Func, Intercepting, Kwargs, by_position
 
@@ -118,6 +119,8 @@ class _OnCuda(Intercepting):
             args = list(map(_on_cpu, args))
         if "device" in kwargs:
             kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
+        if name in ("mm", "bmm") and "out_dtype" in kwargs:  # The CPU has no such kernel.
+            return matmul_into(*args, **kwargs)
         if name == "histc":
             args, kwargs = by_position(["input"], args, kwargs)
         if name == "histc" and not args[0].is_floating_point():  # Only CUDA's takes integers.

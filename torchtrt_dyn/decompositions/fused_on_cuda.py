@@ -36,6 +36,12 @@ _widening_first(aten._softmax.default)
 _widening_first(aten._log_softmax.default)
 
 
+@decomposition(aten.mm.dtype)
+@decomposition(aten.bmm.dtype)
+def matmul_into(a: Tensor, b: Tensor, out_dtype: torch.dtype) -> Tensor:
+    return a.to(out_dtype) @ b.to(out_dtype)
+
+
 @decomposition(aten.cudnn_grid_sampler.default)
 def grid_sample(x: Tensor, grid: Tensor) -> Any:
     return aten.grid_sampler_2d(x, grid, 0, 0, True)  # Bilinear, with zeros outside.

@@ -25,6 +25,7 @@ from .double_float import DoubleFloat
 from .formulas import FORMULAS
 
 _MOVES = {*MOVES, "cat", "copy", "embedding", "select_scatter", "slice_scatter"}
+_MOVES |= {"repeat_interleave", "tile"}
 _ON_NUMBERS = {"add", "sub", "mul", "truediv", "pow", "neg", "sym_float", "sym_sqrt"}
 _MATMULS, _LONGEST_PRODUCT = {"matmul", "mm", "bmm"}, 64  # Each term is kept in memory.
 
