@@ -139,3 +139,12 @@ def test_a_share_of_a_length_is_rounded_once():
     assert len(result.engines) == 1 and not result.left_to_pytorch
     for n in range(1, 65):
         assert_same(engine(x := torch.zeros(n, device=DEVICE)), fn(x))
+
+
+def test_the_root_of_a_size_that_float32_rounds():
+    def fn(x):
+        area = 5000**2 + len(x) - 4
+        root = math.sqrt(area)
+        return x + int(root), x + math.ceil(root), x + round(math.sqrt(area + 5000))
+
+    assert_one_engine(case("roots", fn, "k", ranges={"k": (2, 3, 6)}), "inputs")

@@ -130,3 +130,11 @@ def test_complex128_with_truncate_double():
     model = Function(lambda x: torch.fft.rfft(x.double()).abs().float())
     report = torchtrt_dyn.check(model, [ranged((1, 2, 3), 8)], truncate_double=True)
     assert report.verdicts == {"agrees"}, str(report)
+
+
+def test_angles_in_float64_that_are_repeated():
+    def fn(x):
+        angles = (torch.arange(len(x), device=x.device) + 10**6).double()[:, None] * 0.1
+        return angles.repeat_interleave(2, -1).tile(1, 2).cos().float() + x
+
+    assert_one_engine(case("angles", fn, "t,4", tolerance=1e-5), "inputs")

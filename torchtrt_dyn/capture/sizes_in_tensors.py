@@ -74,11 +74,10 @@ class SizesInTensors(Intercepting):
         if name in _FROM_DATA:
             args, kwargs = by_position(_FROM_DATA[name], args, kwargs)
         if name in _FROM_DATA and _holds_sizes(data := args[len(_FROM_DATA[name]) - 1]):
-            like = (
-                {"dtype": args[0].dtype, "device": args[0].device} if name == "new_tensor" else {}
-            )
-            given = {key: x for key, x in kwargs.items() if x is not None}
-            func, name, args, kwargs = _from_data, "tensor", [data], like | given
+            options = {key: x for key, x in kwargs.items() if x is not None}
+            if name == "new_tensor":
+                options = {"dtype": args[0].dtype, "device": args[0].device} | options
+            func, name, args, kwargs = _from_data, "tensor", [data], options
         if name in ("getitem", "setitem"):
             args = (args[0], self._with_sizes(args[1]), *args[2:])
         result = func(*args, **kwargs)

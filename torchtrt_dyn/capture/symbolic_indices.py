@@ -5,7 +5,7 @@ then selects along those axes before anything else, so selecting first gives the
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
@@ -79,7 +79,8 @@ def selecting_in_dynamo() -> AbstractContextManager[object]:
         index = args[0][1] if is_indexing and args else None
         if isinstance(index, tuple) and any(map(_is_symbolic, index)):
             target = replacements[target]
-        if target in SYMBOLIC_FORMS and (target is torch.istft or _has_a_size(args)):
+        has_a_form = isinstance(target, Hashable) and target in SYMBOLIC_FORMS
+        if has_a_form and (target is torch.istft or _has_a_size(args)):
             target = SYMBOLIC_FORMS[target]
         return stock(graph, kind, target, *args, **kwargs)
 

@@ -7,9 +7,20 @@ import torch
 
 from ..blockers import Blocker, warn
 from ..graph.nodes import describe
-from ..shapes.dim import Dim, Size, bounds, equal
+from ..shapes.dim import Dim, Size, at_most, bounds, equal, less
 from ..shapes.intervals import INT32
-from ..shapes.real import Operand, Real, Rounding, divides_by_a_size, is_in_doubt, reach_of, rounded
+from ..shapes.real import (
+    CEIL,
+    FLOOR,
+    TRUNC,
+    Operand,
+    Real,
+    Rounding,
+    divides_by_a_size,
+    is_in_doubt,
+    reach_of,
+    rounded,
+)
 from .builder import Builder
 from .quotients import named_within
 from .tensor import Unary
@@ -41,7 +52,15 @@ def _rounded_in_float32(net: Builder, value: Operand, rounding: Rounding) -> tup
     size = net.sizes.value(x.itensor, net.node.name, INT32)
     # A square root is correctly rounded, so it is an integer only for a square.
     is_root = isinstance(value, Real) and value.function is np.sqrt
-    return size, is_root and isinstance(cast(Real, value).operands[0], Size)
+    if not (is_root and isinstance(n := cast(Real, value).operands[0], Size)):
+        return size, False
+    if bounds(n).upper < 2**24:
+        return size, True
+    # Past that, float32 has rounded the size itself, and the root may be off by one.
+    floor = size - less(n, size * size) + at_most((size + 1) * (size + 1), n)
+    if rounding in (FLOOR, TRUNC):
+        return floor, True
+    return floor + less(0 if rounding is CEIL else floor, n - floor * floor), True
 
 
 def _is_near_a_step(net: Builder, value: Operand, rounding: Rounding) -> Size:
