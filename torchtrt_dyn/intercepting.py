@@ -1,6 +1,7 @@
 """Seeing every call of a PyTorch function in a block, with nothing patched."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from itertools import takewhile
 from typing import Any
 
@@ -26,3 +27,14 @@ def by_position(names: Sequence[str], args: Args, kwargs: Kwargs) -> tuple[Args,
     moved = list(takewhile(kwargs.__contains__, names[len(args) :]))
     rest = {name: value for name, value in kwargs.items() if name not in moved}
     return (*args, *(kwargs[name] for name in moved)), rest
+
+
+def or_else(form: Func, stock: Func) -> Func:
+    """`form`, and `stock` where that returns NotImplemented."""
+
+    @wraps(stock, assigned=["__name__"], updated=[])
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = form(*args, **kwargs)
+        return stock(*args, **kwargs) if result is NotImplemented else result
+
+    return call

@@ -97,15 +97,19 @@ def test_a_few_traces_serve_every_size(row):
     assert_one_engine(row, "inputs")
 
 
-def test_whole_steps_of_linspace_are_whole_at_every_length():
-    def fn(x):
-        return x + torch.linspace(0, len(x) - 1, len(x), device=x.device).long()
-
+def assert_exact_at_every_length(fn):
     with compiling(DEVICE) as result:
         engine = torchtrt_dyn.compile(Function(fn), [ranged((1, 8, 64))], min_block_size=1)
     assert len(result.engines) == 1 and not result.left_to_pytorch
     for n in range(1, 65):
         assert_same(engine(x := torch.zeros(n, device=DEVICE)), fn(x))
+
+
+def test_whole_steps_of_linspace_are_whole_at_every_length():
+    def fn(x):
+        return x + torch.linspace(0, len(x) - 1, len(x), device=x.device).long()
+
+    assert_exact_at_every_length(fn)
 
 
 def test_a_window_wider_than_its_axis_is_refused():
@@ -134,11 +138,7 @@ def test_a_share_of_a_length_is_rounded_once():
         at = torch.arange(len(x), device=x.device)
         return torch.stack([at >= len(x) * 0.6, at > abs(3.3 - len(x) * 0.7), x < len(x) * 1e-9])
 
-    with compiling(DEVICE) as result:
-        engine = torchtrt_dyn.compile(Function(fn), [ranged((1, 8, 64))], min_block_size=1)
-    assert len(result.engines) == 1 and not result.left_to_pytorch
-    for n in range(1, 65):
-        assert_same(engine(x := torch.zeros(n, device=DEVICE)), fn(x))
+    assert_exact_at_every_length(fn)
 
 
 def test_the_root_of_a_size_that_float32_rounds():

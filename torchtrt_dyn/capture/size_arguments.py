@@ -4,7 +4,7 @@ Each has a form here that keeps the size symbolic, or returns NotImplemented.
 """
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from ..decompositions.spectra import istft
 from ..errors import UsageError
 from ..graph import frames
 from ..graph.nodes import is_dynamic
-from ..intercepting import Args, Func, Intercepting, Kwargs
+from ..intercepting import Args, Func, Intercepting, Kwargs, or_else
 from . import pooling
 
 SYMBOLIC_FORMS: dict[Func, Func] = {}
@@ -29,18 +29,9 @@ class TakingSizes(Intercepting):
 
 def _form_of(*functions: Func) -> Callable[[Func], None]:
     def register(form: Func) -> None:
-        SYMBOLIC_FORMS.update({stock: _or_else(form, stock) for stock in functions})
+        SYMBOLIC_FORMS.update({stock: or_else(form, stock) for stock in functions})
 
     return register
-
-
-def _or_else(form: Func, stock: Func) -> Func:
-    @wraps(stock, assigned=["__name__"], updated=[])
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = form(*args, **kwargs)
-        return stock(*args, **kwargs) if result is NotImplemented else result
-
-    return call
 
 
 _form_of(torch.istft)(istft)

@@ -60,11 +60,13 @@ def compare_with_eager(
             where = trace.sizes.spell_point(point) or "its one size"
             return graph is not None and comparison.at(where, graph, calls)
 
-        made_up = partial(request.call, eager.device)
+        def compared_on_made_up_values(point: Point) -> bool:
+            return compared(point, partial(request.call, eager.device, trace.sizes.shapes(point)))
+
         points = sizes.points(eager.snapshot)
-        answers = [compared(p, partial(made_up, trace.sizes.shapes(p))) for p in points]
+        answers = list(map(compared_on_made_up_values, points))
         for smaller in points[:-1][:2] if eager.memories() else ():  # Now it knows a larger one.
-            compared(smaller, partial(made_up, trace.sizes.shapes(smaller)))
+            compared_on_made_up_values(smaller)
         # Where made-up values mean nothing to the model, the samples decide.
         for sample in request.samples:
             point = trace.sizes.point_of(sample.leaves)

@@ -30,17 +30,18 @@ def memory_order(x: torch.Tensor) -> list[int] | None:
 
 def depends_on_layout(node: Node) -> bool:
     """Whether `node` reads memory that its input does not own, or is a view on the way there."""
-    if node.target is aten.as_strided.default and _reads_foreign_memory(node, traced(node.args[0])):
+    is_strided = node.target is aten.as_strided.default
+    if is_strided and _order_of_own_memory(node, traced(node.args[0])) is None:
         return True
     is_view = getattr(node.target, "is_view", False)
     return is_view and any(map(depends_on_layout, node.users))
 
 
-def _reads_foreign_memory(node: Node, x: torch.Tensor) -> bool:
-    """An offset counts from the start of the storage, wherever the input `x` begins."""
+def _order_of_own_memory(node: Node, x: torch.Tensor) -> list[int] | None:
+    """None if it reads any other. An offset counts from the storage's start, not from `x`'s."""
     has_offset = (*node.args[3:], node.kwargs.get("storage_offset"))[0] is not None
     is_shifted = has_offset and not statically_known_true(x.storage_offset() == 0)
-    return is_shifted or memory_order(x) is None
+    return None if is_shifted else memory_order(x)
 
 
 def read_memory_in_order(graph: Graph) -> None:
@@ -50,8 +51,7 @@ def read_memory_in_order(graph: Graph) -> None:
             continue
         source, key = sources[0], "val" if "val" in sources[0].meta else "example_value"
         x = source.meta[key]
-        if x.ndim > 1 and not _reads_foreign_memory(node, x):
-            order = memory_order(x)
+        if x.ndim > 1 and (order := _order_of_own_memory(node, x)) is not None:
             with x.fake_mode, enable_python_dispatcher(), x.fake_mode.shape_env.suppress_guards():
                 values = x.permute(order), x.as_strided([x.numel()], [1])
             moved = insert_before(node, aten.permute.default, source, order, value=values[0])

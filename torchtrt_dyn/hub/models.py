@@ -76,12 +76,16 @@ def _refuse_others(given: Mapping[str, Any]) -> None:
 
 class OneCall(Engines):
     @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(super().forward)  # type: ignore[misc]
+
+    @cached_property
     def _output_spec(self) -> Any:
         return pytree.treespec_loads(str(self.layout.outputs))
 
     def forward(self, *args: Any, **given: Any) -> Any:
         if args:
-            given |= inspect.signature(super().forward).bind_partial(*args).arguments  # type: ignore[misc]
+            given |= self._signature.bind_partial(*args).arguments
         named = self._run("model", self._inputs(given))
         outputs = nested(named, self._output_spec)
         if "sentence_embedding" in named:

@@ -9,24 +9,19 @@ from unittest.mock import patch
 import torch
 
 from ..._compat import DispatchKey, FakeTensor, OpOverload, get_proxy_mode
+from ...intercepting import or_else
 
 
 @contextmanager
 def overriding_composite(op: OpOverload, kernel: Callable[..., Any]) -> Iterator[None]:
-    def trying(stock: Callable[..., Any]) -> Callable[..., Any]:
-        def dispatch(*args: Any, **kwargs: Any) -> Any:
-            result = kernel(*args, **kwargs)
-            return stock(*args, **kwargs) if result is NotImplemented else result
-
-        return dispatch
-
     composite = DispatchKey.CompositeImplicitAutograd
     stocks: dict[Any, Any] = {composite: partial(op._op_dk, composite)}
     stocks |= {
         key: op.py_kernels[key] for key in (composite, DispatchKey.Autograd) if key in op.py_kernels
     }
+    kernels = {key: or_else(kernel, stock) for key, stock in stocks.items()}
     try:
-        with patch.dict(op.py_kernels, {key: trying(stock) for key, stock in stocks.items()}):
+        with patch.dict(op.py_kernels, kernels):
             op._dispatch_cache.clear()
             yield
     finally:
